@@ -1,0 +1,164 @@
+// Package imds reads the real instance metadata service. It classifies errors
+// and leaves retrying to its caller.
+package imds
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"net"
+	"net/http"
+	"net/netip"
+	"net/url"
+	"strings"
+	"sync/atomic"
+	"time"
+
+	"github.com/aws/aws-sdk-go-v2/aws"
+	sdk "github.com/aws/aws-sdk-go-v2/feature/ec2/imds"
+	smithyhttp "github.com/aws/smithy-go/transport/http"
+
+	"bootseed/internal/datasource/dial"
+	"bootseed/internal/datasource/fault"
+)
+
+const (
+	dialTimeout    = 1500 * time.Millisecond // allows for one lost SYN
+	requestTimeout = 3 * time.Second
+	// UserData is the path of the user-data, for Get.
+	UserData = "user-data"
+)
+
+// Client speaks IMDSv2 to whichever of its endpoints answers.
+type Client struct {
+	endpoints []endpoint
+	preferred atomic.Int32
+	role      roleCache
+}
+
+type endpoint struct {
+	url string
+	sdk *sdk.Client
+}
+
+// New returns a client for the explicit endpoint, or for both of IMDS's
+// addresses if that is empty.
+func New(explicit string) *Client {
+	if explicit != "" {
+		return newClient(explicit)
+	}
+	return newClient("http://169.254.169.254", "http://[fd00:ec2::254]")
+}
+
+func newClient(urls ...string) *Client {
+	httpClient := &http.Client{
+		// No proxy, and no idle connection that outlives cloud-init's temporary network.
+		Transport: &http.Transport{
+			DialContext:         (&net.Dialer{Timeout: dialTimeout}).DialContext,
+			IdleConnTimeout:     250 * time.Millisecond,
+			MaxIdleConnsPerHost: 8,
+			DisableCompression:  true,
+		},
+		CheckRedirect: func(*http.Request, []*http.Request) error { return http.ErrUseLastResponse },
+	}
+	c := &Client{}
+	for _, address := range urls {
+		c.endpoints = append(c.endpoints, endpoint{address, sdk.New(sdk.Options{
+			Endpoint:   address,
+			HTTPClient: httpClient,
+			Retryer:    aws.NopRetryer{},
+			// The v1 fallback would stick after one failure, such as "no route yet".
+			EnableFallback: aws.FalseTernary,
+			// AWS_EC2_METADATA_DISABLED is for the default credential chain, not for us.
+			ClientEnableState: sdk.ClientEnabled,
+		})})
+	}
+	return c
+}
+
+// Routable reports whether the kernel has a route to IMDS. It sends nothing.
+func (c *Client) Routable() bool {
+	for _, e := range c.endpoints {
+		parsed, err := url.Parse(e.url)
+		if err != nil {
+			continue
+		}
+		ip, err := netip.ParseAddr(parsed.Hostname())
+		if err != nil {
+			return true // a name: only trying will tell
+		}
+		if conn, err := net.DialUDP("udp", nil, net.UDPAddrFromAddrPort(netip.AddrPortFrom(ip, 80))); err == nil {
+			conn.Close()
+			return true
+		}
+	}
+	return false
+}
+
+// Get reads UserData or a path under "meta-data/" or "dynamic/". found is
+// false only if IMDS itself answered 404 for that path.
+func (c *Client) Get(ctx context.Context, path string) (body []byte, found bool, err error) {
+	var problems []string
+	first := int(c.preferred.Load())
+	for i := range c.endpoints {
+		index := (first + i) % len(c.endpoints)
+		e := c.endpoints[index]
+		body, err := e.read(ctx, path)
+		status, onToken := statusOf(err)
+		switch {
+		case err == nil, status == http.StatusNotFound && !onToken:
+			c.preferred.Store(int32(index))
+			return body, err == nil, nil
+		case status == http.StatusForbidden && onToken:
+			return nil, false, fault.New(fault.IMDSDisabled, "IMDS at "+e.url+" refused the token request with HTTP 403",
+				"run aws ec2 modify-instance-metadata-options --http-endpoint enabled for this instance, then reboot")
+		case status >= http.StatusMultipleChoices:
+			if onToken {
+				path = "api/token"
+			}
+			return nil, false, unreachable(fmt.Sprintf("%s (HTTP %d for %s)", e.url, status, path))
+		}
+		problems = append(problems, fmt.Sprintf("%s (%s)", e.url, dial.Describe(err)))
+	}
+	return nil, false, unreachable(strings.Join(problems, " or "))
+}
+
+func (e endpoint) read(ctx context.Context, path string) ([]byte, error) {
+	ctx, cancel := context.WithTimeout(ctx, requestTimeout)
+	defer cancel()
+	if path == UserData {
+		out, err := e.sdk.GetUserData(ctx, nil)
+		if err != nil {
+			return nil, err
+		}
+		return io.ReadAll(out.Content)
+	}
+	if rest, ok := strings.CutPrefix(path, "dynamic"); ok {
+		out, err := e.sdk.GetDynamicData(ctx, &sdk.GetDynamicDataInput{Path: rest})
+		if err != nil {
+			return nil, err
+		}
+		return io.ReadAll(out.Content)
+	}
+	out, err := e.sdk.GetMetadata(ctx, &sdk.GetMetadataInput{Path: strings.TrimPrefix(path, "meta-data")})
+	if err != nil {
+		return nil, err
+	}
+	return io.ReadAll(out.Content)
+}
+
+// statusOf tells a 404 on the token from a 404 on the path: the SDK reports
+// both alike, and only the second means "there is no user-data".
+func statusOf(err error) (status int, onToken bool) {
+	response, ok := errors.AsType[*smithyhttp.ResponseError](err)
+	if !ok || response.Response == nil || response.Response.Request == nil {
+		return 0, false
+	}
+	return response.HTTPStatusCode(), response.Response.Request.Method == http.MethodPut
+}
+
+func unreachable(where string) error {
+	return fault.New(fault.IMDSUnreachable, "cannot read IMDS at "+where,
+		"check that the instance got a DHCP lease and that no firewall rule or route blocks the metadata address, then reboot")
+}

@@ -1,0 +1,82 @@
+package store
+
+import (
+	"bytes"
+	"crypto/tls"
+	"crypto/x509"
+	"errors"
+	"io"
+	"net/http"
+	"sync"
+
+	"bootseed/internal/datasource/config"
+	"bootseed/internal/datasource/dial"
+)
+
+// maxResponseBytes is far above any real answer: a value is 64 KiB at most.
+const maxResponseBytes = 4 << 20
+
+var errResponseTooLarge = errors.New("response too large")
+
+// callKey finds the *call in a request's context.
+type callKey struct{}
+
+type httpClient struct {
+	transport func() *http.Transport // lazy: loading CA roots is slow, and most boots need none
+}
+
+func newHTTPClient(settings config.AWS) *httpClient {
+	return &httpClient{sync.OnceValue(func() *http.Transport {
+		transport := &http.Transport{
+			Proxy:               http.ProxyFromEnvironment,
+			DialContext:         dial.Dialer(dial.Resolvers(settings.DNSServers)).DialContext,
+			TLSClientConfig:     &tls.Config{MinVersion: tls.VersionTLS12},
+			TLSHandshakeTimeout: callTimeout,
+			// A pooled connection would not survive the teardown of cloud-init's
+			// temporary network, and the next call would hang on it.
+			DisableKeepAlives: true,
+		}
+		if settings.Proxy != nil {
+			transport.Proxy = http.ProxyURL(settings.Proxy)
+		}
+		if settings.CABundle != nil {
+			roots, err := x509.SystemCertPool()
+			if err != nil {
+				roots = x509.NewCertPool()
+			}
+			roots.AppendCertsFromPEM(settings.CABundle)
+			transport.TLSClientConfig.RootCAs = roots
+		}
+		return transport
+	})}
+}
+
+// Do follows no redirect, and reads the whole body so that a broken
+// connection is reported as one and not as a parse error.
+func (c *httpClient) Do(request *http.Request) (*http.Response, error) {
+	transport := c.transport()
+	if call, ok := request.Context().Value(callKey{}).(*call); ok {
+		call.host = request.URL.Host
+		if proxy, _ := transport.Proxy(request); proxy != nil {
+			call.host += " through the proxy " + proxy.Host
+		}
+	}
+	response, err := transport.RoundTrip(request)
+	if err != nil {
+		return nil, &transportError{err}
+	}
+	defer response.Body.Close()
+	body, err := io.ReadAll(io.LimitReader(response.Body, maxResponseBytes+1))
+	if err != nil {
+		return nil, &transportError{err}
+	} else if len(body) > maxResponseBytes {
+		return nil, errResponseTooLarge
+	}
+	response.Body = io.NopCloser(bytes.NewReader(body))
+	return response, nil
+}
+
+// transportError marks a failure to get a whole HTTP response.
+type transportError struct{ error }
+
+func (e *transportError) Unwrap() error { return e.error }
