@@ -1,0 +1,52 @@
+// Package systemd takes the socket from systemd and reports back to it. All of
+// it is harmless when systemd is absent. The unit files live beside it.
+package systemd
+
+import (
+	"errors"
+	"fmt"
+	"net"
+	"os"
+
+	"github.com/coreos/go-systemd/v22/activation"
+	"github.com/coreos/go-systemd/v22/daemon"
+	"github.com/coreos/go-systemd/v22/journal"
+)
+
+// Listen returns the socket that systemd passed, or else listens on address.
+func Listen(address string) (net.Listener, error) {
+	passed, err := activation.Listeners()
+	switch {
+	case err != nil:
+		return nil, fmt.Errorf("take the socket from systemd: %w", err)
+	case len(passed) == 1 && passed[0] != nil:
+		return passed[0], nil
+	case len(passed) > 0:
+		return nil, errors.New("bootseed.socket must pass exactly one socket; give it a single ListenStream")
+	}
+	listener, err := net.Listen("tcp", address)
+	if errors.Is(err, os.ErrPermission) {
+		return nil, fmt.Errorf("%w; run as root, or pass --listen with a port above 1023", err)
+	} else if err != nil {
+		return nil, fmt.Errorf("%w; stop what holds that address, or pass another with --listen", err)
+	}
+	return listener, nil
+}
+
+// Ready tells systemd that the daemon is listening. It must not wait for the
+// network, which comes up only after the unit that is waiting for us.
+func Ready() error {
+	_, err := daemon.SdNotify(false, daemon.SdNotifyReady)
+	return err
+}
+
+// Status sets the one line that systemctl status shows.
+func Status(line string) {
+	_, _ = daemon.SdNotify(false, "STATUS="+line) // the journal has the same words
+}
+
+// StderrIsJournal reports whether the journal reads standard error.
+func StderrIsJournal() bool {
+	is, _ := journal.StderrIsJournalStream() // if unsure, log as for a terminal
+	return is
+}
