@@ -4,6 +4,7 @@ import (
 	"context"
 	"fmt"
 	"os"
+	"runtime/debug"
 
 	"bootseed/internal/datasource/config"
 	"bootseed/internal/datasource/daemon"
@@ -27,6 +28,8 @@ bootseed.service runs this at boot. Flags override the settings file.`).withConf
 		return err
 	}
 
+	// A soft limit: near it, garbage from an oversized payload is collected early.
+	debug.SetMemoryLimit(48 << 20)
 	settings, configFault := f.settings()
 	listener, err := systemd.Listen(settings.Listen)
 	if err != nil {

@@ -21,7 +21,7 @@ const imdsToken = "fake-imds-token"
 
 // ServeIMDS answers as IMDS does with tokens required.
 func (c *Cloud) ServeIMDS(w http.ResponseWriter, r *http.Request) {
-	path := strings.TrimPrefix(r.URL.Path, "/latest/")
+	_, path, _ := strings.Cut(strings.TrimPrefix(r.URL.Path, "/"), "/") // any API version
 	c.answer(w, r, Call{Service: IMDS, Action: r.Method, Name: path, Host: r.Host}, func(w http.ResponseWriter, r *http.Request) {
 		const lifetimeHeader = "X-aws-ec2-metadata-token-ttl-seconds"
 		if r.Method == http.MethodPut && path == "api/token" {

@@ -14,7 +14,16 @@ import (
 type Host struct{ Root fs.FS }
 
 // BootID changes at each boot. It is empty if unknown.
-func (h Host) BootID() string { return h.text("proc/sys/kernel/random/boot_id") }
+func (h Host) BootID() string {
+	const file = "proc/sys/kernel/random/boot_id"
+	// In a container PID 1 is given an ID for each of its boots, but our sandbox
+	// may mount a /proc with the outer kernel's, and rescue would never end.
+	ours, inits := h.text(file), h.text("proc/1/root/"+file)
+	if inits == "" || inits == ours {
+		return ours
+	}
+	return ours + " " + inits
+}
 
 // DMI identifies the virtual machine without IMDS. It is empty if unknown.
 func (h Host) DMI() string {

@@ -3,8 +3,8 @@
 package imds
 
 import (
+	"cmp"
 	"context"
-	"errors"
 	"fmt"
 	"io"
 	"net"
@@ -17,7 +17,6 @@ import (
 
 	"github.com/aws/aws-sdk-go-v2/aws"
 	sdk "github.com/aws/aws-sdk-go-v2/feature/ec2/imds"
-	smithyhttp "github.com/aws/smithy-go/transport/http"
 
 	"bootseed/internal/datasource/dial"
 	"bootseed/internal/datasource/fault"
@@ -52,16 +51,13 @@ func New(explicit string) *Client {
 }
 
 func newClient(urls ...string) *Client {
-	httpClient := &http.Client{
-		// No proxy, and no idle connection that outlives cloud-init's temporary network.
-		Transport: &http.Transport{
-			DialContext:         (&net.Dialer{Timeout: dialTimeout}).DialContext,
-			IdleConnTimeout:     250 * time.Millisecond,
-			MaxIdleConnsPerHost: 8,
-			DisableCompression:  true,
-		},
-		CheckRedirect: func(*http.Request, []*http.Request) error { return http.ErrUseLastResponse },
-	}
+	// No proxy, and no idle connection that outlives cloud-init's temporary network.
+	httpClient := observer{&http.Transport{
+		DialContext:         (&net.Dialer{Timeout: dialTimeout}).DialContext,
+		IdleConnTimeout:     250 * time.Millisecond,
+		MaxIdleConnsPerHost: 8,
+		DisableCompression:  true,
+	}}
 	c := &Client{}
 	for _, address := range urls {
 		c.endpoints = append(c.endpoints, endpoint{address, sdk.New(sdk.Options{
@@ -104,22 +100,22 @@ func (c *Client) Get(ctx context.Context, path string) (body []byte, found bool,
 	for i := range c.endpoints {
 		index := (first + i) % len(c.endpoints)
 		e := c.endpoints[index]
-		body, err := e.read(ctx, path)
-		status, onToken := statusOf(err)
+		var last exchange
+		body, err := e.read(context.WithValue(ctx, exchangeKey{}, &last), path)
 		switch {
-		case err == nil, status == http.StatusNotFound && !onToken:
+		case err == nil, last.status == http.StatusNotFound && !last.onToken:
 			c.preferred.Store(int32(index))
 			return body, err == nil, nil
-		case status == http.StatusForbidden && onToken:
+		case last.status == http.StatusForbidden && last.onToken:
 			return nil, false, fault.New(fault.IMDSDisabled, "IMDS at "+e.url+" refused the token request with HTTP 403",
 				"run aws ec2 modify-instance-metadata-options --http-endpoint enabled for this instance, then reboot")
-		case status >= http.StatusMultipleChoices:
-			if onToken {
+		case last.status >= http.StatusMultipleChoices:
+			if last.onToken {
 				path = "api/token"
 			}
-			return nil, false, unreachable(fmt.Sprintf("%s (HTTP %d for %s)", e.url, status, path))
+			return nil, false, unreachable(fmt.Sprintf("%s (HTTP %d for %s)", e.url, last.status, path))
 		}
-		problems = append(problems, fmt.Sprintf("%s (%s)", e.url, dial.Describe(err)))
+		problems = append(problems, fmt.Sprintf("%s (%s)", e.url, dial.Describe(cmp.Or(last.err, err))))
 	}
 	return nil, false, unreachable(strings.Join(problems, " or "))
 }
@@ -148,14 +144,27 @@ func (e endpoint) read(ctx context.Context, path string) ([]byte, error) {
 	return io.ReadAll(out.Content)
 }
 
-// statusOf tells a 404 on the token from a 404 on the path: the SDK reports
-// both alike, and only the second means "there is no user-data".
-func statusOf(err error) (status int, onToken bool) {
-	response, ok := errors.AsType[*smithyhttp.ResponseError](err)
-	if !ok || response.Response == nil || response.Response.Request == nil {
-		return 0, false
+// exchange is the last HTTP exchange of one read. The SDK makes the token
+// request within the read and hides how it failed, yet a 403 there means
+// "disabled", and a 404 there does not mean "no user-data".
+type exchange struct {
+	status  int
+	onToken bool
+	err     error
+}
+
+type exchangeKey struct{}
+
+// observer fills in the *exchange in a request's context. It follows no redirect.
+type observer struct{ transport http.RoundTripper }
+
+func (o observer) Do(request *http.Request) (*http.Response, error) {
+	response, err := o.transport.RoundTrip(request)
+	last := request.Context().Value(exchangeKey{}).(*exchange)
+	if *last = (exchange{onToken: request.Method == http.MethodPut, err: err}); err == nil {
+		last.status = response.StatusCode
 	}
-	return response.HTTPStatusCode(), response.Response.Request.Method == http.MethodPut
+	return response, err
 }
 
 func unreachable(where string) error {

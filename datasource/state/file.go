@@ -79,7 +79,7 @@ func read[T any](path string) (*T, error) {
 	}
 	// JSON errors quote their input, so they are not passed on.
 	record, sum := new(T), sha256.Sum256(body)
-	if err != nil || !bytes.Equal(digest, sum[:]) || json.Unmarshal(body, record) != nil {
+	if err != nil || version != formatVersion || !bytes.Equal(digest, sum[:]) || json.Unmarshal(body, record) != nil {
 		return nil, fmt.Errorf("%s is damaged", path)
 	}
 	return record, nil

@@ -14,7 +14,7 @@ import (
 )
 
 // maxResponseBytes is far above any real answer: a value is 64 KiB at most.
-const maxResponseBytes = 4 << 20
+const maxResponseBytes = 2 << 20
 
 var errResponseTooLarge = errors.New("response too large")
 

@@ -15,10 +15,11 @@ import (
 
 // decode joins a part's values and checks that cloud-init will act on them.
 func (p Part) decode(values []secret.Bytes, limit int) ([]byte, error) {
-	var joined []byte
-	for _, value := range values {
-		joined = append(joined, value.Reveal()...)
+	pieces := make([][]byte, len(values))
+	for i, value := range values {
+		pieces[i] = value.Reveal()
 	}
+	joined := slices.Concat(pieces...)
 	const storeAgain = "store the payload again, or replace the machine if CAPA wrote it"
 	if p.Chunks > 0 {
 		if decoded, ok := decodeBase64(joined); ok {

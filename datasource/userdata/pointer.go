@@ -60,10 +60,11 @@ func parsePart(item *yaml.Node) (Part, error) {
 			part.Chunks = min(chunks, MaxChunks+1) // over the limit, and safe to add up
 			return yamlfile.Require(chunks > 0, "1 or more; leave it out for a single secret")
 		}),
-		"sha256": yamlfile.Text(func(sum string) error {
-			part.SHA256 = strings.ToLower(sum)
+		// Not Text: a template variable that came out empty must not turn the check off.
+		"sha256": func(node *yaml.Node) error {
+			part.SHA256 = strings.ToLower(strings.TrimSpace(node.Value))
 			return yamlfile.Require(validDigest.MatchString(part.SHA256), "64 hexadecimal digits")
-		}),
+		},
 		"delete": yamlfile.Bool(&part.Delete),
 		"region": yamlfile.Text(func(name string) error {
 			region = name

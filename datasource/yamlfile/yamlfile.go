@@ -62,7 +62,7 @@ func Parse(text []byte) (*yaml.Node, error) {
 	}
 }
 
-// Reader checks and stores one value.
+// Reader checks and stores one value. Those below take no value as absent.
 type Reader func(*yaml.Node) error
 
 // Keys maps each allowed key of a mapping to its reader.
@@ -88,8 +88,8 @@ func Require(ok bool, expected string) error {
 	return errors.New("must be " + expected)
 }
 
-// Fields reads a mapping; a key with no value counts as absent. It returns
-// the first error but reads on, so that the valid keys still take effect.
+// Fields reads a mapping. It returns the first error but reads on, so that the
+// valid keys still take effect.
 func Fields(node *yaml.Node, keys Keys) error {
 	known := strings.Join(slices.Sorted(maps.Keys(keys)), ", ")
 	if isNull(node) {
@@ -107,7 +107,7 @@ func Fields(node *yaml.Node, keys Keys) error {
 			err = Errorf(key, "unknown key %.40s; the keys here are %s", key.Value, known)
 		case seen[key.Value]:
 			err = Errorf(key, "%s is given twice; keep one", key.Value)
-		case !isNull(value):
+		default:
 			err = read(value)
 			if _, located := errors.AsType[*lineError](err); err != nil && !located {
 				err = Errorf(key, "%s %v", key.Value, err)
@@ -124,7 +124,9 @@ func Fields(node *yaml.Node, keys Keys) error {
 // List reads a sequence with each. A lone scalar counts as a list of one.
 func List(each Reader) Reader {
 	return func(node *yaml.Node) error {
-		if node.Kind == yaml.ScalarNode {
+		if isNull(node) {
+			return nil
+		} else if node.Kind == yaml.ScalarNode {
 			return each(node)
 		} else if node.Kind != yaml.SequenceNode {
 			return Require(false, "a list, each entry starting with a dash")
@@ -141,7 +143,9 @@ func List(each Reader) Reader {
 // Text reads a scalar as it was typed, so that a digest of digits stays text.
 func Text(store func(string) error) Reader {
 	return func(node *yaml.Node) error {
-		if node.Kind != yaml.ScalarNode {
+		if isNull(node) {
+			return nil
+		} else if node.Kind != yaml.ScalarNode {
 			return Require(false, "a single value")
 		}
 		return store(strings.TrimSpace(node.Value))
