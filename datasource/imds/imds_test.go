@@ -1,0 +1,39 @@
+package imds
+
+import (
+	"net/http"
+	"net/http/httptest"
+	"strings"
+	"sync/atomic"
+	"testing"
+
+	"bootseed/internal/datasource/fakeaws"
+)
+
+func TestTheAddressThatAnswersIsFoundAndKept(t *testing.T) {
+	var deadCalls atomic.Int32
+	dead := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		deadCalls.Add(1)
+		fakeaws.Drop(w, r)
+	}))
+	defer dead.Close()
+	cloud := fakeaws.New()
+	live := httptest.NewServer(http.HandlerFunc(cloud.ServeIMDS))
+	defer live.Close()
+
+	client := newClient(dead.URL, live.URL)
+	for range 3 {
+		if body, _, err := client.Get(t.Context(), "meta-data/mac"); err != nil || string(body) != cloud.Instance().MAC {
+			t.Fatalf("got %q, %v", body, err)
+		}
+	}
+	if deadCalls.Load() != 1 {
+		t.Errorf("the dead address was tried %d times, want 1", deadCalls.Load())
+	}
+
+	cloud.Intercept(func(fakeaws.Call, http.HandlerFunc) http.HandlerFunc { return fakeaws.Drop })
+	_, _, err := client.Get(t.Context(), "meta-data/mac")
+	if err == nil || !strings.Contains(err.Error(), dead.URL) || !strings.Contains(err.Error(), live.URL) {
+		t.Errorf("want both addresses named, got %v", err)
+	}
+}
