@@ -36,7 +36,8 @@ e2e: deb ## Boot real systemd and cloud-init with the package; needs root
 	BOOTSEED_DEB=$(CURDIR)/$(DEB) go test -tags e2e -count=1 -timeout 40m $(TESTFLAGS) ./tests/e2e
 
 interop: ## Test against moto, amazon-ec2-metadata-mock and promtool; needs micromamba
-	PATH="$$(tests/interop/install-tools.sh):$$PATH" go test -tags interop -count=1 $(TESTFLAGS) ./tests/interop
+	tools=$$(tests/interop/install-tools.sh) && \
+		PATH="$$tools:$$PATH" go test -tags interop -count=1 $(TESTFLAGS) ./tests/interop
 
 RUNS ?= 1000
 SEED ?= 1
