@@ -21,6 +21,9 @@ type Snapshot struct {
 	MetaData    metadata.Tree
 	UserData    secret.Bytes
 	HasUserData bool // false: answer 404, as IMDS does
+	// Pinned says that the disk holds enough for a restarted daemon to make the
+	// same choice between the real user-data and rescue.
+	Pinned bool
 }
 
 // Metadata is the real IMDS. Its errors are faults.

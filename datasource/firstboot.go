@@ -71,6 +71,7 @@ func (r resolver) bootstrap(ctx context.Context, id string) (userData, []userdat
 		r.Status.Update(func(s *status.Status) { s.UndeletedSecrets = len(payload.Delete) })
 		return data, nil, nil
 	}
+	data.saved = true
 	r.countDeletes(len(payload.Delete))
 	return data, payload.Delete, nil
 }

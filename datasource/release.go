@@ -37,7 +37,7 @@ func (g *Gate) release(ctx context.Context, r *run, asked time.Time) (*Snapshot,
 		return g.rescue(r), nil
 	}
 	out.startDeleting()
-	return &Snapshot{MetaData: out.tree, UserData: out.userData.data, HasUserData: out.userData.present}, nil
+	return &Snapshot{MetaData: out.tree, UserData: out.userData.data, HasUserData: out.userData.present, Pinned: out.pinned}, nil
 }
 
 func (g *Gate) refresh(ctx context.Context, out *outcome) error {
@@ -86,7 +86,8 @@ func (g *Gate) rescue(r *run) *Snapshot {
 	rescueID := out.instanceID + "-rescue"
 	if !r.rescuing.Swap(true) {
 		record := state.Rescue{BootID: g.Host.BootID(), Source: out.userData.source, Cause: *out.failure}
-		if err := g.State.Instance(out.instanceID).SaveRescue(record); err != nil {
+		err := g.State.Instance(out.instanceID).SaveRescue(record)
+		if out.pinned = err == nil && record.BootID != ""; err != nil {
 			g.Status.Warn(topicRescue, "cannot record the rescue (%v), so a restart of bootseed would try again. Fix: make room in %s.", err, g.State)
 		}
 		g.Status.Update(func(s *status.Status) { s.Rescue = true })
@@ -94,5 +95,5 @@ func (g *Gate) rescue(r *run) *Snapshot {
 			" with the EC2 key pair only. No part of the bootstrap has run and nothing was deleted. Reboot after the fix.")
 	}
 	diagnosis := "bootseed: " + status.Status{State: status.Failed, Error: out.failure}.Summary()
-	return &Snapshot{MetaData: out.tree.WithInstanceID(rescueID), UserData: secret.New(userdata.Rescue(diagnosis)), HasUserData: true}
+	return &Snapshot{MetaData: out.tree.WithInstanceID(rescueID), UserData: secret.New(userdata.Rescue(diagnosis)), HasUserData: true, Pinned: out.pinned}
 }

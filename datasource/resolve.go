@@ -28,6 +28,7 @@ type outcome struct {
 	// after a failure, to serve rescue with.
 	servable      bool
 	rescueResumed bool // this boot was in rescue before the daemon restarted
+	pinned        bool // see Snapshot.Pinned
 
 	instanceID string
 	tree       metadata.Tree
@@ -43,6 +44,7 @@ type outcome struct {
 type userData struct {
 	data    secret.Bytes
 	present bool
+	saved   bool // fetched and written to disk by this run
 	source  userdata.Source
 	origin  status.Origin
 }
@@ -81,6 +83,7 @@ func (r resolver) resolve(ctx context.Context, bootstrapped *atomic.Bool) outcom
 			out = r.firstBoot(ctx, id)
 		}
 	}
+	out.pinned = bootstrapped.Load() || out.rescueResumed || out.failure == nil && out.userData.saved
 	r.Status.Update(func(s *status.Status) {
 		s.InstanceID, s.Source, s.ServedFrom = out.instanceID, out.userData.source, out.userData.origin
 		s.Rescue = out.rescueResumed

@@ -2,7 +2,10 @@ package daemon_test
 
 import (
 	"encoding/base64"
+	"fmt"
 	"net/http"
+	"net/http/httptest"
+	"net/http/httputil"
 	"strings"
 	"testing"
 
@@ -131,6 +134,48 @@ func TestCloudInitGetsNoMetaDataWithoutUserData(t *testing.T) {
 			list("/2021-03-23/user-data")
 			m.expect("the listing after user-data", list("/2021-03-23/meta-data/"), http.StatusOK)
 		})
+	}
+}
+
+func TestRestartInMidCrawlNeverMixesTwoChoices(t *testing.T) {
+	crawlAcrossRestart := func(m *machine, meanwhile func()) (cloudinit.Result, error) {
+		m.boot()
+		// The new daemon has a new port, so a relay stands in for the fixed one.
+		relay := httptest.NewServer(&httputil.ReverseProxy{Transport: &http.Transport{}, Rewrite: func(r *httputil.ProxyRequest) {
+			r.Out.URL.Scheme, r.Out.URL.Host = "http", strings.TrimPrefix(m.base, "http://")
+		}})
+		defer relay.Close()
+		return cloudinit.Crawler{Base: relay.URL, Before: func(path string) {
+			if path == "meta-data/ami-id" {
+				m.stop()
+				meanwhile()
+				m.restart()
+			}
+		}}.Crawl(m.Context())
+	}
+	corrupt := func(m *machine) { m.cloud.Put(fakeaws.SecretsManager, firstChunk, []byte("junk")) }
+	mend := func(m *machine) { launchOneChunk(m, fakeaws.SecretsManager) }
+
+	for name, c := range map[string]struct {
+		before, after func(*machine)
+		suffix        string
+	}{"rescue, then success": {corrupt, mend, "-rescue"}, "success, then rescue": {mend, corrupt, ""}} {
+		for _, diskWorks := range []bool{true, false} {
+			t.Run(fmt.Sprint(name, "/disk works: ", diskWorks), func(t *testing.T) {
+				m := parallel(t)
+				if !diskWorks {
+					m.write("state", "not a directory")
+				}
+				mend(m)
+				c.before(m)
+				result, err := crawlAcrossRestart(m, func() { c.after(m) })
+				if diskWorks {
+					m.expect("instance ID", result.InstanceID(), m.cloud.Instance().ID+c.suffix)
+				} else {
+					m.expectIn("the crawl's error", fmt.Sprint(err), "HTTP 409")
+				}
+			})
+		}
 	}
 }
 

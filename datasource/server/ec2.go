@@ -38,15 +38,22 @@ func (s *Server) serveEC2(w http.ResponseWriter, r *http.Request, route string) 
 	if !allow(w, r, http.MethodGet, http.MethodHead) {
 		return
 	}
-	grant := s.tokens.find(r.Header.Get(tokenHeader))
-	if grant == nil {
+	// cloud-init always uses a dated version, but not always its own User-Agent.
+	isCloudInit := dated || strings.HasPrefix(strings.ToLower(r.UserAgent()), "cloud-init")
+	token := r.Header.Get(tokenHeader)
+	grant := s.tokens.find(token)
+	if isCloudInit && path != "user-data" && s.tokens.isOrphan(token) {
+		// After a 401 cloud-init would go on with a new token, and could pair
+		// rescue's user-data with the real instance ID, or the other way round.
+		s.Log.Warn("refused a meta-data crawl that began before a restart, so that cloud-init starts over or fails")
+		http.Error(w, "bootseed has restarted; get a new token and read user-data first", http.StatusConflict)
+		return
+	} else if grant == nil {
 		http.Error(w, "get a token with PUT /latest/api/token and send it in "+tokenHeader, http.StatusUnauthorized)
 		return
 	}
 
 	w.Header().Set("Content-Type", "text/plain")
-	// cloud-init always uses a dated version, but not always its own User-Agent.
-	isCloudInit := dated || strings.HasPrefix(strings.ToLower(r.UserAgent()), "cloud-init")
 	switch body, found := grant.snapshot.MetaData.Get(path); {
 	case route == "/":
 		_, _ = io.WriteString(w, "latest")

@@ -98,7 +98,7 @@ func TestOldestTokenMakesRoom(t *testing.T) {
 	var all tokens
 	var issued []string
 	for range maxTokens + 1 {
-		issued = append(issued, all.issue(nil, time.Hour))
+		issued = append(issued, all.issue(&datasource.Snapshot{}, time.Hour))
 	}
 	if all.find(issued[0]) != nil || all.find(issued[1]) == nil || all.find("") != nil {
 		t.Error("want only the oldest token dropped")

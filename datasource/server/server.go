@@ -3,6 +3,7 @@ package server
 
 import (
 	"context"
+	"crypto/rand"
 	"encoding/json"
 	"errors"
 	"io"
@@ -49,7 +50,9 @@ type Server struct {
 }
 
 // New returns a server that has issued no tokens.
-func New(options Options) *Server { return &Server{Options: options} }
+func New(options Options) *Server {
+	return &Server{Options: options, tokens: tokens{process: rand.Text()}}
+}
 
 // Serve answers on listener until ctx ends. It then drops held requests and
 // does not refuse them: cloud-init retries the first, and gives up on the second.

@@ -4,6 +4,7 @@ import (
 	"crypto/rand"
 	"crypto/subtle"
 	"slices"
+	"strings"
 	"sync"
 	"time"
 
@@ -25,12 +26,17 @@ type grant struct {
 }
 
 type tokens struct {
+	process string // ends each token for a snapshot that is not pinned
+
 	mu     sync.Mutex
 	grants []*grant // oldest first
 }
 
 func (t *tokens) issue(snapshot *datasource.Snapshot, lifetime time.Duration) string {
 	g := &grant{token: rand.Text(), expires: time.Now().Add(lifetime), snapshot: snapshot}
+	if !snapshot.Pinned {
+		g.token += "." + t.process
+	}
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	t.grants = slices.DeleteFunc(t.grants, (*grant).expired)
@@ -47,6 +53,13 @@ func (t *tokens) find(token string) *grant {
 		}
 	}
 	return nil
+}
+
+// isOrphan reports whether an earlier process issued the token for a choice
+// that it could not record, and that this process may have made differently.
+func (t *tokens) isOrphan(token string) bool {
+	_, process, unpinned := strings.Cut(token, ".")
+	return unpinned && len(process) == len(t.process) && process != t.process
 }
 
 func (g *grant) expired() bool { return time.Now().After(g.expires) }
