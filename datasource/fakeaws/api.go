@@ -32,8 +32,10 @@ func (c *Cloud) ServeAPI(w http.ResponseWriter, r *http.Request) {
 	if call.Service == EC2 {
 		call.Action, call.Name = r.FormValue("Action"), r.FormValue("Filter.1.Value.1")
 	} else {
-		body, _ := io.ReadAll(r.Body)
-		_ = json.Unmarshal(body, &in) // an empty name is not found
+		if body, err := io.ReadAll(r.Body); err != nil || json.Unmarshal(body, &in) != nil {
+			APIError(http.StatusBadRequest, "SerializationException", "")(w, r)
+			return
+		}
 		_, call.Action, _ = strings.Cut(r.Header.Get("X-Amz-Target"), ".")
 		call.Name = cmp.Or(in.SecretID, in.Name)
 	}
