@@ -97,9 +97,10 @@ func (c *Config) setCABundle(path string) error {
 	if err != nil {
 		return fmt.Errorf("cannot be read: %w", err)
 	}
-	valid := x509.NewCertPool().AppendCertsFromPEM(yamlfile.ToUTF8(pem))
+	pem = yamlfile.Normalise(pem)
+	valid := x509.NewCertPool().AppendCertsFromPEM(pem)
 	if valid {
-		c.AWS.CABundle = yamlfile.ToUTF8(pem)
+		c.AWS.CABundle = pem
 	}
 	return yamlfile.Require(valid, "a file of PEM certificates")
 }

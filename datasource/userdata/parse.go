@@ -123,12 +123,12 @@ func (s *scanner) content(e entity, depth int) (node, error) {
 		s.damage = "its gzip stream is damaged"
 	}
 	s.room -= max(0, len(text)-len(wrapped))
-	text = yamlfile.ToUTF8(text)
+	text = yamlfile.Normalise(text)
 	trimmed := bytes.TrimLeft(text, " \t\r\n")
 	isBoothook := e.mediaType() == "text/cloud-boothook" || startsWith(text, "#cloud-boothook")
 
 	switch {
-	case e.mediaType() == "text/x-bootseed" || pointerHeader.Match(trimmed):
+	case e.mediaType() == "text/x-bootseed" || !hasCloudInitHeader(text) && pointerHeader.Match(trimmed):
 		parts, tags, err := parsePointer(text)
 		if err != nil {
 			return nil, err

@@ -13,9 +13,10 @@ import (
 )
 
 var (
-	pointerHeader = regexp.MustCompile(`(?i)^#(?:bootseed\b|[ \t]+bootseed[ \t\r]*\n)`)
-	// pointerMark finds the header where it does not count: below other lines.
-	pointerMark      = regexp.MustCompile(`(?im)^[ \t]*#bootseed[ \t\r]*$`)
+	// Comments and a YAML document marker may come before the header.
+	pointerHeader = regexp.MustCompile(`(?i)^(?:(?:#.*|---)\s*\n\s*)*#(?:bootseed\b|[ \t]+bootseed[ \t\r]*\n)`)
+	// pointerMark finds a pointer where it does not count, as in broken MIME.
+	pointerMark      = regexp.MustCompile(`(?im)^[ \t]*(?:#bootseed[ \t\r]*$|content-type:\s*text/x-bootseed)`)
 	templatedPointer = regexp.MustCompile(`(?i)^## template: jinja\s+#bootseed\b`)
 
 	validName   = regexp.MustCompile(`^[A-Za-z0-9/_+=.@:-]+$`)

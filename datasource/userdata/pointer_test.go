@@ -27,13 +27,15 @@ func TestPointerAsPeopleSaveIt(t *testing.T) {
 		{Ref: userdata.Ref{Store: "ssm", Name: "/prod/node", Region: "eu-west-1"}, Chunks: 2, Delete: true},
 	}
 	for name, raw := range map[string]string{
-		"clean":           fullPointer,
-		"CRLF and BOM":    "\ufeff" + strings.ReplaceAll(fullPointer, "\n", "\r\n"),
-		"blank lines":     "\n \n" + strings.ReplaceAll(fullPointer, "\n", " \t\n\t\n"),
-		"UTF-16":          "\xff\xfe" + strings.Join(strings.Split(fullPointer, ""), "\x00") + "\x00",
-		"indented":        "  " + strings.ReplaceAll(fullPointer, "\n", "\n  "),
-		"document marker": strings.Replace(fullPointer, "\n", "\n---\n", 1) + "---\n",
-		"other spellings": strings.NewReplacer("#bootseed", "# Bootseed", "true", "Yes", ": 2", `: "2"`, "secretsmanager:arn", "arn").Replace(fullPointer),
+		"clean":                    fullPointer,
+		"CRLF and BOM":             "\ufeff" + strings.ReplaceAll(fullPointer, "\n", "\r\n"),
+		"blank lines":              "\n \n" + strings.ReplaceAll(fullPointer, "\n", " \t\n\t\n"),
+		"UTF-16":                   "\xff\xfe" + strings.Join(strings.Split(fullPointer, ""), "\x00") + "\x00",
+		"notes first":              "---\n# naïve\n\n" + fullPointer,
+		"bare CR, no-break spaces": strings.NewReplacer("\n", "\r", " ", "\u00a0").Replace(fullPointer),
+		"indented":                 "  " + strings.ReplaceAll(fullPointer, "\n", "\n  "),
+		"document marker":          strings.Replace(fullPointer, "\n", "\n---\n", 1) + "---\n",
+		"other spellings":          strings.NewReplacer("#bootseed", "# Bootseed", "true", "Yes", ": 2", `: "2"`, "secretsmanager:arn", "arn").Replace(fullPointer),
 	} {
 		plan := mustParse(t, raw)
 		if !reflect.DeepEqual(plan.Parts, want) || !slices.Equal(plan.RequireTags, []string{"kubernetes.io/cluster/*"}) {
@@ -61,7 +63,8 @@ func TestWrongPointerNamesTheLineAndTheFix(t *testing.T) {
 		onePointer + "    from: ssm:/two\n":                "given twice",
 		onePointer + "runcmd: [" + canary + "]\n":          "line 4: unknown key runcmd; the keys here are parts, require_tags",
 		onePointer + "---\nparts: []\n":                    "second YAML document",
-		"# note\n" + onePointer:                            "starts with neither #bootseed",
+		"```yaml\n" + onePointer:                           "starts with neither #bootseed",
+		"Subject x\n" + document("b", pointerPart):         "valid MIME headers",
 		"## template: jinja\n" + onePointer:                "does not render",
 		"#bootseed\nparts: [{from: 'ssm:arn:aws:ssm:eu-west-1:1:parameter/a', delete: true}]": "only by plain name",
 	} {

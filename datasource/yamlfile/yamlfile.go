@@ -18,8 +18,17 @@ import (
 	"go.yaml.in/yaml/v3"
 )
 
-// ToUTF8 drops a byte-order mark, and converts the UTF-16 that PowerShell writes.
-func ToUTF8(text []byte) []byte {
+// Normalise undoes the ways of saving text that hide its first line: a
+// byte-order mark, PowerShell's UTF-16, and bare carriage returns for line ends.
+func Normalise(text []byte) []byte {
+	text = toUTF8(text)
+	if bytes.IndexByte(text, '\n') < 0 && bytes.IndexByte(text, '\r') >= 0 {
+		return bytes.ReplaceAll(text, []byte("\r"), []byte("\n"))
+	}
+	return text
+}
+
+func toUTF8(text []byte) []byte {
 	var order binary.ByteOrder
 	switch {
 	case bytes.HasPrefix(text, []byte{0xff, 0xfe}):
@@ -38,9 +47,10 @@ func ToUTF8(text []byte) []byte {
 
 // Parse returns the root of the one document in text; a null node if empty.
 func Parse(text []byte) (*yaml.Node, error) {
-	// YAML rejects tabs even at the end of a line or on a blank one.
+	// YAML rejects tabs even at the end of a line or on a blank one, and does
+	// not take the no-break spaces of text pasted from a web page for spaces.
 	var cleaned []byte
-	for line := range bytes.Lines(ToUTF8(text)) {
+	for line := range bytes.Lines(bytes.ReplaceAll(Normalise(text), []byte("\u00a0"), []byte(" "))) {
 		cleaned = append(append(cleaned, bytes.TrimRight(line, " \t\r\n")...), '\n')
 	}
 	root := &yaml.Node{Kind: yaml.ScalarNode, Tag: "!!null"}

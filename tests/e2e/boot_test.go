@@ -102,10 +102,11 @@ func TestPointerInMIMEBootsWithItsNeighbours(t *testing.T) {
 		n.cloud.Put(fakeaws.SSM, "/prod/extra", []byte(head+script("nested")+"--//--\n"))
 		n.cloud.SetUserData([]byte(head + script("before") + "--//\nContent-Type: text/x-bootseed\n\n" +
 			"parts:\n  - from: secretsmanager:prod/node\n  - from: ssm:/prod/extra\nrequire_tags: [\"kubernetes.io/cluster/*\"]\n" +
-			script("after") + "--//--\n"))
+			script("after") + "--//\nContent-Type: text/cloud-config\n\n#cloud-config\n" +
+			"merge_how: \"list(append)+dict(no_replace,recurse_list)+str()\"\nruncmd: ['echo merged >>/var/log/runcmd']\n--//--\n"))
 		n.boot()
 		n.expectCleanBoot()
-		n.expectRan("config", "before nested after config")
+		n.expectRan("config", "before nested after config merged")
 		n.expect("rendered jinja", n.read("etc/node-name"), n.cloud.Instance().Hostname()+" naïve")
 		n.expect("tags read from EC2's real host name", slices.ContainsFunc(n.cloud.TakeAPICalls(), func(call fakeaws.Call) bool {
 			return call.Host == apiHost(fakeaws.EC2)
