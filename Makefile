@@ -17,7 +17,7 @@ demo: build ## Run the whole path against built-in fakes (ARGS="--stay FILE")
 	bin/bootseed demo $(ARGS)
 
 test: ## Run the Go tests; needs no root (TESTFLAGS=-race)
-	go test $(TESTFLAGS) ./...
+	go test -parallel 8 $(TESTFLAGS) ./...
 
 lint: ## Check formatting, types and scripts; needs shellcheck
 	@unformatted=$$(gofmt -l .); test -z "$$unformatted" || { echo "run gofmt -w on: $$unformatted"; exit 1; }
