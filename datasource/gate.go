@@ -29,7 +29,7 @@ type Gate struct {
 
 	mu       sync.Mutex
 	current  *run
-	sentBack bool // the local stage was refused, and the network stage is yet to ask
+	sentBack bool // the local stage got nothing, and the network stage is yet to ask
 
 	releasing sync.Mutex // guards a finished run's outcome
 }
@@ -208,7 +208,20 @@ func (g *Gate) execute(ctx context.Context, r *run) {
 	if r.outcome.payloadWasSaved {
 		r.outcome.startDeleting() // after a restart, no token request may come
 	}
+	if failure := r.outcome.failure; failure != nil && failure.Code.Retryable() && !r.rescuing.Load() && g.deferToNetworkStage() {
+		g.Status.Update(func(s *status.Status) { s.Error = failure })
+		return
+	}
 	g.Status.Finish(r.outcome.failure)
+}
+
+// deferToNetworkStage reports whether the real network is yet to be tried. A
+// failure before that is not the outcome, and may only be the teardown's.
+func (g *Gate) deferToNetworkStage() bool {
+	g.mu.Lock()
+	defer g.mu.Unlock()
+	g.sentBack = g.sentBack || g.Host.InLocalStage()
+	return g.sentBack
 }
 
 func (g *Gate) reportWait(ctx context.Context) {

@@ -2,6 +2,7 @@ package datasource_test
 
 import (
 	"context"
+	"io/fs"
 	"log/slog"
 	"strings"
 	"sync"
@@ -80,7 +81,7 @@ func (f fakeStore) Delete(context.Context, userdata.Ref) error {
 
 func simulate(t *testing.T, arrange, scenario func(*world)) {
 	synctest.Test(t, func(t *testing.T) {
-		w := &world{T: t, files: fstest.MapFS{"run/cloud-init/status.json": {}}}
+		w := &world{T: t, files: fstest.MapFS{}}
 		w.enterStage("init")
 		arrange(w)
 		w.status = status.NewRecorder("test", slog.New(slog.DiscardHandler), func(line string) {
@@ -90,7 +91,7 @@ func simulate(t *testing.T, arrange, scenario func(*world)) {
 		})
 		w.gate = datasource.NewGate(t.Context(), datasource.Options{
 			Metadata: fakeIMDS{w}, Store: fakeStore{world: w}, State: state.Dir(t.TempDir()),
-			Host: host.Host{Root: w.files}, Status: w.status, Deadline: deadline,
+			Host: host.Host{Root: w}, Status: w.status, Deadline: deadline,
 		})
 		t.Cleanup(w.gate.Wait)
 		scenario(w)
@@ -98,7 +99,16 @@ func simulate(t *testing.T, arrange, scenario func(*world)) {
 }
 
 func (w *world) enterStage(stage string) {
-	w.files["run/cloud-init/status.json"].Data = []byte(`{"v1": {"stage": "` + stage + `"}}`)
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	w.files["run/cloud-init/status.json"] = &fstest.MapFile{Data: []byte(`{"v1": {"stage": "` + stage + `"}}`)}
+}
+
+// Open makes the world the machine's root file system.
+func (w *world) Open(name string) (fs.File, error) {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	return w.files.Open(name)
 }
 
 func (w *world) breakStore(code fault.Code) { w.storeFault.Store(fault.New(code, "broken", "mend it")) }
@@ -146,8 +156,14 @@ func TestNetworkStageGetsAWholeDeadlineThenRescue(t *testing.T) {
 		simulate(t, func(w *world) { w.enterStage("init-local"); w.breakStore(fault.AccessDenied) }, func(w *world) {
 			w.expectAnswer("access-denied", 10*time.Second, 10*time.Second)
 			time.Sleep(networkTakes)
+			if state := w.status.Status().State; state != status.Waiting {
+				w.Errorf("%s before the real network has been tried", state)
+			}
 			w.enterStage("init")
 			w.expectAnswer("i-1-rescue", deadline, deadline)
+			if failures := w.consoleLines("failed: "); failures != 1 {
+				w.Errorf("%d failures announced, want 1", failures)
+			}
 			w.storeFault.Store(nil)
 			w.enterStage("init-local") // run by hand, later in the same boot
 			w.expectAnswer("i-1-rescue", 0, 0)
