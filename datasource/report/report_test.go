@@ -1,27 +1,25 @@
 package report_test
 
 import (
+	"fmt"
 	"io"
 	"os"
-	"path/filepath"
 	"strings"
-	"syscall"
 	"testing"
 
 	"bootseed/internal/datasource/report"
 )
 
+var stuck []*os.File
+
 func TestStuckConsoleBlocksNobody(t *testing.T) {
-	path := filepath.Join(t.TempDir(), "console")
-	if err := syscall.Mkfifo(path, 0o600); err != nil {
-		t.Fatal(err)
-	}
-	unread, err := os.OpenFile(path, os.O_RDWR, 0)
+	unread, console, err := os.Pipe()
 	if err != nil {
 		t.Fatal(err)
 	}
-	defer unread.Close()
-	write := report.Console(path, report.NewLogger(io.Discard, false))
+	// Neither end is closed: the writer outlives the test, and would find the number reused.
+	stuck = append(stuck, unread, console)
+	write := report.Console(fmt.Sprintf("/proc/self/fd/%d", console.Fd()), report.NewLogger(io.Discard, false))
 	for range 1000 { // far more than the pipe holds
 		write(strings.Repeat("x", 3000))
 	}
