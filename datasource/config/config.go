@@ -2,7 +2,9 @@
 package config
 
 import (
+	"crypto/x509"
 	"errors"
+	"fmt"
 	"io/fs"
 	"net/netip"
 	"net/url"
@@ -37,6 +39,8 @@ type AWS struct {
 	SSMEndpoint            string
 	EC2Endpoint            string
 	Proxy                  *url.URL
+	NoProxy                []string // hosts, domains and CIDR ranges
+	CABundlePath           string
 	CABundle               []byte // PEM, trusted beside the system's roots
 	FIPS, DualStack        bool
 	DNSServers             []netip.AddrPort
@@ -50,26 +54,58 @@ func Default() Config {
 // Load reads the file at path, or the optional DefaultPath if path is empty.
 // With a fault it still returns usable settings, the file's valid keys
 // included, because the daemon must listen in order to say what is wrong.
-func Load(path string) (Config, *fault.Fault) {
-	c := Default()
+func Load(path string) (Config, *fault.Fault) { return LoadFrom(os.ReadFile, path) }
+
+// ReadFile reads the settings file and the files that it names.
+type ReadFile func(path string) ([]byte, error)
+
+// LoadFrom is Load for the files of another machine, such as an image.
+func LoadFrom(read ReadFile, path string) (Config, *fault.Fault) {
 	optional := path == ""
 	if optional {
 		path = DefaultPath
 	}
-	text, err := os.ReadFile(path)
+	text, err := read(path)
 	if optional && errors.Is(err, fs.ErrNotExist) {
-		return c, nil
+		return Default(), nil
 	} else if err != nil {
-		return c, fault.New(fault.ConfigInvalid, "cannot read the settings: "+err.Error(),
+		return Default(), fault.New(fault.ConfigInvalid, "cannot read the settings: "+err.Error(),
 			"make "+path+" a readable file, then reboot")
 	}
-	root, err := yamlfile.Parse(text)
+	c, err := Parse(text)
 	if err == nil {
-		err = yamlfile.Fields(root, c.keys())
+		err = c.AWS.loadCABundle(read)
 	}
 	if err != nil {
 		return c, fault.New(fault.ConfigInvalid, path+": "+err.Error(),
 			"correct or remove "+path+", here and in the image, then reboot")
 	}
 	return c, nil
+}
+
+// Parse reads a settings file's text, and no file that it names.
+func Parse(text []byte) (Config, error) {
+	c := Default()
+	root, err := yamlfile.Parse(text)
+	if err == nil {
+		err = yamlfile.Fields(root, c.keys())
+	}
+	return c, err
+}
+
+// IsKey reports whether the settings file has a top-level key of that name.
+func IsKey(name string) bool { return new(Config).keys()[name] != nil }
+
+func (a *AWS) loadCABundle(read ReadFile) error {
+	if a.CABundlePath == "" {
+		return nil
+	}
+	pem, err := read(a.CABundlePath)
+	if err != nil {
+		return fmt.Errorf("ca_bundle cannot be read: %w", err)
+	} else if pem = yamlfile.Normalise(pem); !x509.NewCertPool().AppendCertsFromPEM(pem) {
+		return fmt.Errorf("ca_bundle must be a file of PEM certificates, and %s has none", a.CABundlePath)
+	}
+	a.CABundle = pem
+	return nil
 }

@@ -28,6 +28,7 @@ func file(t *testing.T, text string) string {
 
 func TestEveryKeyAsPeopleSaveIt(t *testing.T) {
 	_, pem := sandbox.Certificate(t, time.Now(), "a.test")
+	bundle := file(t, "\ufeff"+string(pem))
 	text := fmt.Sprintf(`listen: localhost:1690
 imds_endpoint: http://127.0.0.1:1
 aws_endpoint: https://all.test
@@ -43,13 +44,14 @@ ca_bundle: %s
 fips: true
 dual_stack: yes
 dns_servers: [127.0.0.1, "[::1]:5353"]
-`, file(t, "\ufeff"+string(pem)))
+no_proxy: [".vpce.test, a.test", 10.0.0.0/8]
+`, bundle)
 	proxy, _ := url.Parse("http://user:word@proxy.test:3128")
 	want := config.Config{
 		Listen: "127.0.0.1:1690", IMDSEndpoint: "http://127.0.0.1:1", StateDir: "/srv/state", Deadline: 90 * time.Second, Textfile: "/srv/bootseed.prom",
 		AWS: config.AWS{
 			Endpoint: "https://all.test", SecretsManagerEndpoint: "https://sm.test", SSMEndpoint: "https://ssm.test", EC2Endpoint: "https://ec2.test",
-			Proxy: proxy, CABundle: pem, FIPS: true, DualStack: true,
+			Proxy: proxy, NoProxy: []string{".vpce.test", "a.test", "10.0.0.0/8"}, CABundlePath: bundle, CABundle: pem, FIPS: true, DualStack: true,
 			DNSServers: []netip.AddrPort{netip.MustParseAddrPort("127.0.0.1:53"), netip.MustParseAddrPort("[::1]:5353")},
 		},
 	}
@@ -78,6 +80,7 @@ func TestWrongKeyIsNamedAndTheRestStillApply(t *testing.T) {
 		"endpoints: x":             "ec2, secretsmanager, ssm",
 		"dns_servers: [dns.test]":  "IP addresses",
 		"textfile: relative.prom":  "absolute path",
+		"no_proxy: http://a.test":  "no scheme",
 		"fips: 2":                  "true or false",
 		"ca_bundle: /no/such/file": "cannot be read",
 		"ca_bundle: /dev/null":     "PEM",
@@ -88,7 +91,7 @@ func TestWrongKeyIsNamedAndTheRestStillApply(t *testing.T) {
 		if problem == nil || problem.Code != fault.ConfigInvalid || !strings.Contains(problem.Message, mention) || strings.Contains(problem.Message, "hunter2") {
 			t.Errorf("%s: got %v", line, problem)
 		}
-		if !reflect.DeepEqual(got, want) {
+		if got.AWS.CABundlePath = ""; !reflect.DeepEqual(got, want) {
 			t.Errorf("%s: got %+v", line, got)
 		}
 	}

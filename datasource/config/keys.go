@@ -1,12 +1,11 @@
 package config
 
 import (
-	"crypto/x509"
 	"fmt"
 	"net/netip"
 	"net/url"
-	"os"
 	"path/filepath"
+	"regexp"
 	"strings"
 	"time"
 
@@ -14,6 +13,8 @@ import (
 
 	"bootseed/internal/datasource/yamlfile"
 )
+
+var hostPattern = regexp.MustCompile(`^(\*|(\*\.)?[\w.:\[\]-]+)$`)
 
 // Each setter leaves its setting alone if the value is wrong.
 
@@ -26,7 +27,8 @@ func (c *Config) keys() yamlfile.Keys {
 		"deadline":      yamlfile.Text(c.SetDeadline),
 		"textfile":      yamlfile.Text(pathSetter(&c.Textfile)),
 		"proxy":         yamlfile.Text(c.setProxy),
-		"ca_bundle":     yamlfile.Text(c.setCABundle),
+		"ca_bundle":     yamlfile.Text(pathSetter(&c.AWS.CABundlePath)),
+		"no_proxy":      yamlfile.List(yamlfile.Text(c.addNoProxy)),
 		"fips":          yamlfile.Bool(&c.AWS.FIPS),
 		"dual_stack":    yamlfile.Bool(&c.AWS.DualStack),
 		"dns_servers":   yamlfile.List(yamlfile.Text(c.addDNSServer)),
@@ -92,17 +94,15 @@ func (c *Config) setProxy(value string) error {
 	return yamlfile.Require(valid, "a URL such as http://proxy.example:3128")
 }
 
-func (c *Config) setCABundle(path string) error {
-	pem, err := os.ReadFile(path)
-	if err != nil {
-		return fmt.Errorf("cannot be read: %w", err)
+// addNoProxy also takes a comma-separated list, as pasted from NO_PROXY.
+func (c *Config) addNoProxy(value string) error {
+	for _, entry := range strings.Fields(strings.ReplaceAll(value, ",", " ")) {
+		if _, err := netip.ParsePrefix(entry); err != nil && !hostPattern.MatchString(entry) {
+			return yamlfile.Require(false, "a list of hosts, domains such as .amazonaws.com, or CIDR ranges, with no scheme or path")
+		}
+		c.AWS.NoProxy = append(c.AWS.NoProxy, entry)
 	}
-	pem = yamlfile.Normalise(pem)
-	valid := x509.NewCertPool().AppendCertsFromPEM(pem)
-	if valid {
-		c.AWS.CABundle = pem
-	}
-	return yamlfile.Require(valid, "a file of PEM certificates")
+	return nil
 }
 
 func (c *Config) addDNSServer(value string) error {

@@ -7,6 +7,7 @@ import (
 	"io/fs"
 	"net/http"
 	"net/http/httptest"
+	"net/netip"
 	"net/url"
 	"os"
 	"path/filepath"
@@ -200,13 +201,29 @@ func TestEndpointChoice(t *testing.T) {
 		m.settings.AWS.SecretsManagerEndpoint = listenAgain(m)
 		expectOnly(m, m.settings.AWS.SecretsManagerEndpoint)
 	})
-	t.Run("a proxy carries AWS calls and never IMDS's", func(t *testing.T) {
-		m := parallel(t)
-		m.cloud.LaunchWithCAPA(fakeaws.SSM, []byte(payload), 1)
-		m.settings.AWS.Proxy, _ = url.Parse(m.settings.AWS.Endpoint)
-		m.settings.AWS.Endpoint = closedEndpoint(m)
-		expectOnly(m, m.settings.AWS.Endpoint)
-	})
+	for name, c := range map[string]struct {
+		host    string
+		noProxy []string
+		proxied bool
+	}{
+		"a proxy carries AWS calls and never IMDS's": {"api.test", []string{"other.test"}, true},
+		"no_proxy exempts a domain":                  {"api.vpce.test", []string{".vpce.test"}, false},
+		"loopback needs no exemption":                {"127.0.0.1", nil, false},
+	} {
+		t.Run(name, func(t *testing.T) {
+			m := parallel(t)
+			m.cloud.LaunchWithCAPA(fakeaws.SSM, []byte(payload), 1)
+			// The fake answers as a proxy too. Whichever of the two must not be used is closed.
+			proxy, endpoint := m.settings.AWS.Endpoint, closedEndpoint(m)
+			if !c.proxied {
+				proxy, endpoint = endpoint, proxy
+			}
+			m.settings.AWS.Proxy, _ = url.Parse(proxy)
+			m.settings.AWS.Endpoint = strings.Replace(endpoint, "127.0.0.1", c.host, 1)
+			m.settings.AWS.NoProxy, m.settings.AWS.DNSServers = c.noProxy, []netip.AddrPort{sandbox.DNS(t, true)}
+			expectOnly(m, m.settings.AWS.Endpoint)
+		})
+	}
 }
 
 func TestFailedWriteServesFromMemoryAndDeletesNothing(t *testing.T) {

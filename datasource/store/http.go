@@ -7,7 +7,11 @@ import (
 	"errors"
 	"io"
 	"net/http"
+	"net/url"
+	"strings"
 	"sync"
+
+	"golang.org/x/net/http/httpproxy"
 
 	"bootseed/internal/datasource/config"
 	"bootseed/internal/datasource/dial"
@@ -27,17 +31,15 @@ type httpClient struct {
 
 func newHTTPClient(settings config.AWS) *httpClient {
 	return &httpClient{sync.OnceValue(func() *http.Transport {
+		proxyFor := ProxyFunc(settings)
 		transport := &http.Transport{
-			Proxy:               http.ProxyFromEnvironment,
+			Proxy:               func(r *http.Request) (*url.URL, error) { return proxyFor(r.URL) },
 			DialContext:         dial.Dialer(dial.Resolvers(settings.DNSServers)).DialContext,
 			TLSClientConfig:     &tls.Config{MinVersion: tls.VersionTLS12},
 			TLSHandshakeTimeout: callTimeout,
 			// A pooled connection would not survive the teardown of cloud-init's
 			// temporary network, and the next call would hang on it.
 			DisableKeepAlives: true,
-		}
-		if settings.Proxy != nil {
-			transport.Proxy = http.ProxyURL(settings.Proxy)
 		}
 		if settings.CABundle != nil {
 			roots, err := x509.SystemCertPool()
@@ -49,6 +51,17 @@ func newHTTPClient(settings config.AWS) *httpClient {
 		}
 		return transport
 	})}
+}
+
+// ProxyFunc says which proxy, if any, carries a call. Loopback gets none, and
+// IMDS has a client of its own that knows no proxy.
+func ProxyFunc(settings config.AWS) func(*url.URL) (*url.URL, error) {
+	rules := httpproxy.FromEnvironment()
+	if settings.Proxy != nil {
+		rules = &httpproxy.Config{HTTPProxy: settings.Proxy.String(), HTTPSProxy: settings.Proxy.String()}
+	}
+	rules.NoProxy += "," + strings.Join(settings.NoProxy, ",")
+	return rules.ProxyFunc()
 }
 
 // Do follows no redirect, and reads the whole body so that a broken

@@ -36,6 +36,8 @@ func TestHostNames(t *testing.T) {
 	}{
 		{config.AWS{}, "eu-west-1", "", "secretsmanager.eu-west-1.amazonaws.com ssm.eu-west-1.amazonaws.com ec2.eu-west-1.amazonaws.com"},
 		{config.AWS{}, "cn-north-1", "", "secretsmanager.cn-north-1.amazonaws.com.cn ssm.cn-north-1.amazonaws.com.cn ec2.cn-north-1.amazonaws.com.cn"},
+		{config.AWS{}, "us-gov-west-1", "", "secretsmanager.us-gov-west-1.amazonaws.com ssm.us-gov-west-1.amazonaws.com ec2.us-gov-west-1.amazonaws.com"},
+		{config.AWS{FIPS: true}, "us-gov-west-1", "", "secretsmanager-fips.us-gov-west-1.amazonaws.com ssm.us-gov-west-1.amazonaws.com ec2.us-gov-west-1.amazonaws.com"},
 		{config.AWS{FIPS: true}, "us-east-1", "", "secretsmanager-fips.us-east-1.amazonaws.com ssm-fips.us-east-1.amazonaws.com ec2-fips.us-east-1.amazonaws.com"},
 		{config.AWS{DualStack: true}, "us-east-1", "", "secretsmanager.us-east-1.amazonaws.com ssm.us-east-1.api.aws ec2.us-east-1.api.aws"},
 		{config.AWS{FIPS: true, EC2Endpoint: "https://ec2.test"}, "us-east-1", "https://stub.test", "stub.test stub.test ec2.test"},

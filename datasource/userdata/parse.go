@@ -128,7 +128,7 @@ func (s *scanner) content(e entity, depth int) (node, error) {
 	isBoothook := e.mediaType() == "text/cloud-boothook" || startsWith(text, "#cloud-boothook")
 
 	switch {
-	case e.mediaType() == "text/x-bootseed" || !hasCloudInitHeader(text) && pointerHeader.Match(trimmed):
+	case isPointer(e.mediaType(), text):
 		parts, tags, err := parsePointer(text)
 		if err != nil {
 			return nil, err
@@ -158,6 +158,8 @@ func (s *scanner) content(e entity, depth int) (node, error) {
 		return nil, malformed("it is a jinja template, which bootseed does not render; remove the first line")
 	case !hasCloudInitHeader(text) && hasMarks(text):
 		return nil, malformed("it starts with neither #bootseed nor valid MIME headers")
+	case !hasCloudInitHeader(text) && isUntyped(e.mediaType()) && headlessPointer.Match(text):
+		return nil, malformed("its first line is not #bootseed; add that line")
 	}
 	s.otherParts++
 	return nil, nil
@@ -182,6 +184,15 @@ func (s *scanner) remainingIncludes(e entity, urls []byte) node {
 	}
 	s.otherParts++
 	return literal(embed(append([]byte("#include\n"), urls...), e, ""))
+}
+
+func isPointer(mediaType string, text []byte) bool {
+	return mediaType == "text/x-bootseed" || !hasCloudInitHeader(text) && pointerHeader.Match(bytes.TrimLeft(text, " \t\r\n"))
+}
+
+// isUntyped reports whether cloud-init goes by a part's first line.
+func isUntyped(mediaType string) bool {
+	return mediaType == "" || mediaType == "text/plain" || mediaType == "text/x-not-multipart"
 }
 
 func hasMarks(text []byte) bool { return pointerMark.Match(text) || looksLikeStub(text) }

@@ -125,7 +125,8 @@ func tooManyChunks() error {
 	return tooLarge(fmt.Sprintf("the user-data names more than the limit of %d chunks", MaxChunks))
 }
 
+const makeSmaller = "make the bootstrap data smaller and flatter, and have it download large files itself"
+
 func tooLarge(message string) error {
-	return fault.New(fault.PayloadTooLarge, message,
-		"make the bootstrap data smaller and flatter, and have it download large files itself")
+	return fault.New(fault.PayloadTooLarge, message, makeSmaller)
 }

@@ -16,7 +16,9 @@ var (
 	// Comments and a YAML document marker may come before the header.
 	pointerHeader = regexp.MustCompile(`(?i)^(?:(?:#.*|---)\s*\n\s*)*#(?:bootseed\b|[ \t]+bootseed[ \t\r]*\n)`)
 	// pointerMark finds a pointer where it does not count, as in broken MIME.
-	pointerMark      = regexp.MustCompile(`(?im)^[ \t]*(?:#bootseed[ \t\r]*$|content-type:\s*text/x-bootseed)`)
+	pointerMark = regexp.MustCompile(`(?im)^[ \t]*(?:#bootseed[ \t\r]*$|content-type:\s*text/x-bootseed)`)
+	// headlessPointer is what is left by a tool that drops comments, such as yamlencode.
+	headlessPointer  = regexp.MustCompile(`(?s)\bparts"?\s*:.*\bfrom"?\s*:\s*["']?(?:secretsmanager|ssm|arn):`)
 	templatedPointer = regexp.MustCompile(`(?i)^## template: jinja\s+#bootseed\b`)
 
 	validName   = regexp.MustCompile(`^[A-Za-z0-9/_+=.@:-]+$`)

@@ -34,6 +34,7 @@ func TestPointerAsPeopleSaveIt(t *testing.T) {
 		"notes first":              "---\n# naïve\n\n" + fullPointer,
 		"bare CR, no-break spaces": strings.NewReplacer("\n", "\r", " ", "\u00a0").Replace(fullPointer),
 		"indented":                 "  " + strings.ReplaceAll(fullPointer, "\n", "\n  "),
+		"heredoc":                  "\n\n    " + strings.ReplaceAll(fullPointer, "\n", "\r\n    "),
 		"document marker":          strings.Replace(fullPointer, "\n", "\n---\n", 1) + "---\n",
 		"other spellings":          strings.NewReplacer("#bootseed", "# Bootseed", "true", "Yes", ": 2", `: "2"`, "secretsmanager:arn", "arn").Replace(fullPointer),
 	} {
@@ -47,6 +48,7 @@ func TestPointerAsPeopleSaveIt(t *testing.T) {
 func TestWrongPointerNamesTheLineAndTheFix(t *testing.T) {
 	for raw, mention := range map[string]string{
 		"#bootseed\n":                                      "no parts",
+		`"parts":` + "\n" + `- "from": "ssm:/a"`:           "first line is not #bootseed",
 		"#bootseed\nparts:\n  from: ssm:/a\n":              "line 2: parts must be a list",
 		"#bootseed\nparts:\n  - " + canary + "\n":          "line 3: expected key: value",
 		"#bootseed\nparts:\n\t- from: ssm:/a\n":            "indented with spaces",

@@ -3,6 +3,7 @@ package userdata
 import (
 	"bytes"
 	"errors"
+	"fmt"
 	"html"
 	"net/url"
 	"regexp"
@@ -14,6 +15,9 @@ import (
 
 // stubFile is where CAPA's script leaves the payload for its include part.
 const stubFile = "/etc/secret-userdata.txt"
+
+// maxStubAssignments bounds the work on a huge script; CAPA's has four.
+const maxStubAssignments = 64
 
 var (
 	stubPrefixLine = regexp.MustCompile(`(?m)^SECRET_PREFIX=`)
@@ -32,34 +36,35 @@ func looksLikeStub(script []byte) bool {
 
 // parseStub reads CAPA's boothook as data.
 func parseStub(script []byte) (Part, error) {
-	vars := map[string]string{}
-	for _, match := range stubAssignment.FindAllSubmatch(script, -1) {
+	vars, lines := map[string]string{}, map[string]string{}
+	for _, at := range stubAssignment.FindAllSubmatchIndex(script, maxStubAssignments) {
 		// CAPA renders the script with html/template, which escapes + & and '.
-		name, value := string(bytes.TrimSpace(match[1])), html.UnescapeString(string(match[2]))
+		name, value := string(bytes.TrimSpace(script[at[2]:at[3]])), html.UnescapeString(string(script[at[4]:at[5]]))
+		lines[name] = fmt.Sprintf(" (line %d)", lineOf(script, at[0]))
 		if earlier, set := vars[name]; set && earlier != value {
-			return Part{}, invalidStub("sets " + name + " twice")
+			return Part{}, invalidStub("sets " + name + " twice" + lines[name])
 		}
 		vars[name] = value
 	}
 	part := Part{Ref: Ref{Name: vars["SECRET_PREFIX"], Region: vars["REGION"]}, Delete: true}
 	if !validName.MatchString(part.Name) {
-		return Part{}, invalidStub("has no valid SECRET_PREFIX")
+		return Part{}, invalidStub("has no valid SECRET_PREFIX" + lines["SECRET_PREFIX"])
 	}
 	if !validRegion.MatchString(part.Region) {
-		return Part{}, invalidStub("has no valid REGION")
+		return Part{}, invalidStub("has no valid REGION" + lines["REGION"])
 	}
 	chunks, err := strconv.ParseUint(vars["CHUNKS"], 10, 32)
 	if errors.Is(err, strconv.ErrRange) || chunks > MaxChunks {
 		return Part{}, tooManyChunks()
 	} else if err != nil || chunks == 0 {
-		return Part{}, invalidStub("has no valid CHUNKS")
+		return Part{}, invalidStub("has no valid CHUNKS" + lines["CHUNKS"])
 	}
 	part.Chunks = int(chunks)
 
 	part.Endpoint = strings.TrimSpace(strings.TrimPrefix(vars["ENDPOINT"], "--endpoint-url"))
 	if part.Endpoint != "" {
 		if u, err := url.Parse(part.Endpoint); err != nil || u.Host == "" || u.Scheme != "https" && u.Scheme != "http" {
-			return Part{}, invalidStub("has an ENDPOINT that is not an http or https URL")
+			return Part{}, invalidStub("has an ENDPOINT that is not an http or https URL" + lines["ENDPOINT"])
 		}
 	}
 	part.Store, err = stubStore(script)
