@@ -18,7 +18,6 @@ import (
 	"bootseed/internal/datasource/host"
 	"bootseed/internal/datasource/report"
 	"bootseed/internal/datasource/status"
-	"bootseed/internal/datasource/userdata"
 	"bootseed/internal/systemd"
 )
 
@@ -51,8 +50,8 @@ stays on loopback, and needs no root and no AWS account.`)
 	}
 	payload := []byte(samplePayload)
 	if len(files) > 0 {
-		if payload, err = readPayload(files[0]); err != nil {
-			return err
+		if payload, err = readInput(ctx, files[0], std); err != nil {
+			return fmt.Errorf("%w; pass a cloud-config or script, or no file for a sample", err)
 		}
 	}
 
@@ -86,19 +85,6 @@ Try these in another terminal; Ctrl-C ends the demo.
 `, base)
 	<-ctx.Done()
 	return nil
-}
-
-// readPayload stops just past the limit, which the daemon then reports.
-func readPayload(path string) ([]byte, error) {
-	file, err := os.Open(path)
-	if err == nil {
-		defer file.Close()
-		var payload []byte
-		if payload, err = io.ReadAll(io.LimitReader(file, userdata.MaxPayloadBytes+1)); err == nil {
-			return payload, nil
-		}
-	}
-	return nil, fmt.Errorf("%w; pass a cloud-config or script, or no file for a sample", err)
 }
 
 // startDemoDaemon runs the production wiring, on a scratch directory that also

@@ -67,6 +67,17 @@ func (f *flags) parse(args []string, maxArgs int, std streams) (positional []str
 	return positional, nil
 }
 
+// parseFile is parse for a command that needs exactly one file.
+func (f *flags) parseFile(args []string, std streams) (string, error) {
+	files, err := f.parse(args, 1, std)
+	if err != nil {
+		return "", err
+	} else if len(files) == 0 {
+		return "", &exitError{exitUsage, fmt.Errorf(`name a FILE, or - for standard input; run "bootseed %s --help"`, f.Name())}
+	}
+	return files[0], nil
+}
+
 func (f *flags) printHelp(out io.Writer) {
 	fmt.Fprintf(out, "Usage: %s\n\n%s\n", strings.TrimSpace("bootseed "+f.Name()+" "+f.synopsis), f.about)
 	heading := "\nFlags:\n"

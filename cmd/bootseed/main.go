@@ -34,8 +34,11 @@ type exitError struct {
 
 func (e *exitError) Error() string { return fmt.Sprint(e.err) }
 
-// streams is where a command writes.
-type streams struct{ out, err io.Writer }
+// streams are a command's standard input, output and error.
+type streams struct {
+	in       io.Reader
+	out, err io.Writer
+}
 
 const usage = `bootseed gives stock cloud-init the bootstrap data that an EC2 instance keeps
 in AWS Secrets Manager or SSM, through a loopback EC2 metadata endpoint.
@@ -45,6 +48,8 @@ Usage: bootseed COMMAND [FLAGS]
 Commands:
   serve     run the daemon
   status    say what happened this boot, and what to do about it
+  put       upload a payload, and print the pointer to use as user-data
+  check     say what a node would do with a pointer, stub, payload or settings
   demo      run the whole path against built-in fakes, without root or AWS
   version   print the version
 
@@ -53,7 +58,8 @@ Run "bootseed COMMAND --help" for a command's flags.
 
 func main() {
 	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM)
-	err := dispatch(ctx, os.Args[1:], streams{os.Stdout, os.Stderr})
+	context.AfterFunc(ctx, stop) // a second Ctrl-C ends the program at once
+	err := dispatch(ctx, os.Args[1:], streams{os.Stdin, os.Stdout, os.Stderr})
 	stop()
 	code := exitOK
 	if exit, ok := errors.AsType[*exitError](err); ok {
@@ -77,6 +83,10 @@ func dispatch(ctx context.Context, args []string, std streams) error {
 		return serve(ctx, rest, std)
 	case "status":
 		return showStatus(ctx, rest, std)
+	case "put":
+		return put(ctx, rest, std)
+	case "check":
+		return checkFile(ctx, rest, std)
 	case "demo":
 		return demo(ctx, rest, std)
 	case "version", "--version":

@@ -15,15 +15,20 @@ import (
 var credentialScope = regexp.MustCompile(`Credential=([^/]+)/\d+/([^/]+)/([^/]+)/aws4_request`)
 
 type apiInput struct {
-	SecretID, Name                             string
-	WithDecryption, ForceDeleteWithoutRecovery bool
+	SecretID, Name, ResourceID                            string
+	WithDecryption, ForceDeleteWithoutRecovery, Overwrite bool
+
+	SecretBinary                 []byte
+	Value, Type, KeyID, KMSKeyID string
+	Tags                         []struct{ Key, Value string }
+	ParameterFilters             []struct{ Values [1]string }
 }
 
 // ServeAPI answers for Secrets Manager, SSM and EC2. It checks whose
 // credentials signed a request and for which region, but not the signature.
 func (c *Cloud) ServeAPI(w http.ResponseWriter, r *http.Request) {
 	scope := credentialScope.FindStringSubmatch(r.Header.Get("Authorization"))
-	if scope == nil || scope[1] != AccessKeyID || r.Header.Get("X-Amz-Security-Token") != sessionToken {
+	if scope == nil || scope[1] != AccessKeyID || r.Header.Get("X-Amz-Security-Token") != SessionToken {
 		APIError(http.StatusBadRequest, "UnrecognizedClientException", "The security token is invalid")(w, r)
 		return
 	}
@@ -37,7 +42,10 @@ func (c *Cloud) ServeAPI(w http.ResponseWriter, r *http.Request) {
 			return
 		}
 		_, call.Action, _ = strings.Cut(r.Header.Get("X-Amz-Target"), ".")
-		call.Name = cmp.Or(in.SecretID, in.Name)
+		call.Name = cmp.Or(in.SecretID, in.Name, in.ResourceID)
+		for _, filter := range in.ParameterFilters {
+			call.Name = filter.Values[0]
+		}
 	}
 	c.answer(w, r, call, func(w http.ResponseWriter, r *http.Request) {
 		var respond http.HandlerFunc
@@ -55,6 +63,9 @@ func (c *Cloud) perform(call Call, in apiInput) http.HandlerFunc {
 		return APIError(http.StatusBadRequest, code, fmt.Sprintf(
 			"User: arn:aws:sts::123456789012:assumed-role/%s/%s is not authorized to perform: %s:%s on resource: %s because no identity-based policy allows the %[3]s:%[4]s action",
 			c.instance.Role, c.instance.ID, call.Service, call.Action, call.Name))
+	}
+	if respond := c.administer(call, in); respond != nil {
+		return respond
 	}
 	key := secretKey{call.Service, call.Name}
 	value, exists := c.secrets[key]
@@ -87,7 +98,7 @@ func (c *Cloud) perform(call Call, in apiInput) http.HandlerFunc {
 func Value(call Call, value []byte) http.HandlerFunc {
 	switch {
 	case call.Service == SSM:
-		return Respond(http.StatusOK, toJSON(map[string]any{"Parameter": map[string]string{"Name": call.Name, "Value": string(value)}}))
+		return Respond(http.StatusOK, toJSON(map[string]any{"Parameter": map[string]string{"Name": call.Name, "ARN": call.arn(), "Value": string(value)}}))
 	case utf8.Valid(value):
 		return Respond(http.StatusOK, toJSON(map[string]string{"Name": call.Name, "SecretString": string(value)}))
 	}

@@ -67,17 +67,18 @@ type secretKey struct{ service, name string }
 
 // Cloud is one instance and the APIs around it. It is safe for concurrent use.
 type Cloud struct {
-	mu        sync.Mutex
-	instance  Instance
-	secrets   map[secretKey][]byte
-	policy    Policy
-	intercept Interceptor
-	calls     []Call
+	mu         sync.Mutex
+	instance   Instance
+	secrets    map[secretKey][]byte
+	attributes map[secretKey]Attributes
+	policy     Policy
+	intercept  Interceptor
+	calls      []Call
 }
 
 // New returns a cloud with no secrets and no user-data, under NodeRole.
 func New() *Cloud {
-	return &Cloud{secrets: map[secretKey][]byte{}, policy: NodeRole, instance: Instance{
+	return &Cloud{secrets: map[secretKey][]byte{}, attributes: map[secretKey]Attributes{}, policy: NodeRole, instance: Instance{
 		ID: "i-0123456789abcdef0", Region: "eu-west-1", MAC: "02:00:00:00:00:10", IP: "10.0.0.10",
 		Role:      "nodes.cluster-api-provider-aws.sigs.k8s.io",
 		PublicKey: "ssh-ed25519 AAAAC3NzaC1lZDI1NTE5AAAAIAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAA example-key",

@@ -14,7 +14,7 @@ import (
 const (
 	AccessKeyID     = "ASIAFAKEFAKEFAKEFAKE"
 	SecretAccessKey = "fake-secret-access-key"
-	sessionToken    = "fake-session-token"
+	SessionToken    = "fake-session-token"
 )
 
 const imdsToken = "fake-imds-token"
@@ -59,7 +59,7 @@ func (i Instance) lookup(path string) (string, bool) {
 
 func (i Instance) leaves() map[string]string {
 	credentials := toJSON(map[string]string{
-		"Code": "Success", "AccessKeyId": AccessKeyID, "SecretAccessKey": SecretAccessKey, "Token": sessionToken,
+		"Code": "Success", "AccessKeyId": AccessKeyID, "SecretAccessKey": SecretAccessKey, "Token": SessionToken,
 		"Expiration": time.Now().Add(6 * time.Hour).UTC().Format(time.RFC3339),
 	})
 	nic := "network/interfaces/macs/" + i.MAC + "/"

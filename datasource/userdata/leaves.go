@@ -67,9 +67,9 @@ func leavesOf(e entity, at Leaf, depth int) (leaves []Leaf) {
 }
 
 // Resolves returns how many secret payloads take the leaf's place, which is 0
-// unless it is a stub or pointer. Lines in the error count from firstLine.
-func (l Leaf) Resolves(firstLine int) (payloads int, err error) {
-	text := append(bytes.Repeat([]byte("\n"), firstLine-1), l.Text...)
+// unless it is a stub or pointer.
+func (l Leaf) Resolves() (payloads int, err error) {
+	text := l.Text
 	if isPointer(l.MediaType, text) {
 		parts, _, err := parsePointer(text)
 		return len(parts), err

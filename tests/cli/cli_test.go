@@ -40,6 +40,9 @@ func TestProgram(t *testing.T) {
 	for name, test := range map[string]func(program){
 		"usage": testUsage, "demo": testDemo, "demo stays": testDemoStays, "status": testStatus,
 		"broken settings": testBrokenSettings, "gzip bomb": testGzipBomb, "port in use": testPortInUse,
+		"put": testPut, "put during a boot": testPutDuringABoot, "put fails": testPutFails, "put loses an answer": testPutLosesAnAnswer,
+		"put input": testPutInput, "put policy": testPutPolicy, "put profile": testPutProfile, "put interrupted": testPutInterrupted,
+		"put on a terminal": testPutOnATerminal, "check": testCheck,
 	} {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()
@@ -55,6 +58,9 @@ func (p program) expect(args []string, code int, wanted ...string) string {
 	if len(args) > 0 && args[0] == "serve" {
 		_, d := p.daemon()
 		args = slices.Concat([]string{"serve", "--config", os.DevNull, "--imds-endpoint", d.IMDS, "--aws-endpoint", d.API, "--state-dir", p.TempDir()}, args[1:])
+	}
+	if len(args) > 0 && args[0] == "put" && !slices.Contains(args, "--help") {
+		p.Fatal("use uploader, which keeps put on loopback")
 	}
 	cmd := exec.Command(p.binary, args...)
 	cmd.Env = sandbox.Env()
@@ -101,6 +107,16 @@ func testUsage(p program) {
 	p.expect(words("serve --state"), 2, "not defined")
 	p.expect(words("version extra"), 2, `unexpected argument "extra"`)
 	p.expect(words("demo --store s3"), 2, "secretsmanager or ssm")
+}
+
+func testCheck(p program) {
+	warned := p.file("#cloud-config\nhostname: '{{ v1.region }}'\n")
+	p.expect([]string{"check", warned}, 0, warned+": a payload", warned+":2: warning:")
+	p.expect([]string{"check", warned, "--strict"}, 1, "warning:")
+	p.expect([]string{"check", p.file("#bootseed\nprats: []\n")}, 1, ":2: error:", "unknown key prats")
+	p.expect([]string{"check", "--as", "config", p.file("dedline: 1m\n")}, 1, "unknown key dedline")
+	p.expect([]string{"check"}, 2, "name a FILE")
+	p.expect([]string{"check", "/no/such/file"}, 1, "/no/such/file")
 }
 
 func testDemo(p program) {

@@ -18,13 +18,15 @@ import (
 	"time"
 
 	"bootseed/internal/datasource/config"
+	"bootseed/internal/datasource/fakeaws"
 )
 
 // Env is all of the environment that a process under test gets.
 func Env() []string {
 	return []string{
 		"PATH=" + os.Getenv("PATH"), "AWS_EC2_METADATA_DISABLED=true",
-		"AWS_ACCESS_KEY_ID=fake", "AWS_SECRET_ACCESS_KEY=fake",
+		"AWS_ACCESS_KEY_ID=" + fakeaws.AccessKeyID, "AWS_SECRET_ACCESS_KEY=" + fakeaws.SecretAccessKey, "AWS_SESSION_TOKEN=" + fakeaws.SessionToken,
+		"AWS_CONFIG_FILE=" + os.DevNull, "AWS_SHARED_CREDENTIALS_FILE=" + os.DevNull,
 	}
 }
 
