@@ -23,7 +23,8 @@ const (
 // Instance is what IMDS describes.
 type Instance struct {
 	ID, Region string
-	MAC, IP    string
+	MAC        string
+	IP, IPv6   string // one of them may be empty
 	Role       string // empty: no instance profile
 	PublicKey  string
 	UserData   []byte            // nil: none
@@ -33,6 +34,9 @@ type Instance struct {
 
 // Hostname is the instance's private DNS name.
 func (i Instance) Hostname() string {
+	if i.IP == "" {
+		return i.ID + "." + i.Region + ".compute.internal"
+	}
 	return "ip-" + strings.ReplaceAll(i.IP, ".", "-") + "." + i.Region + ".compute.internal"
 }
 

@@ -65,14 +65,20 @@ func (i Instance) leaves() map[string]string {
 	nic := "network/interfaces/macs/" + i.MAC + "/"
 	meta := map[string]string{
 		"ami-id": "ami-0123456789abcdef0", "ami-launch-index": "0", "instance-id": i.ID, "instance-type": "m7i.large",
-		"hostname": i.Hostname(), "local-hostname": i.Hostname(), "local-ipv4": i.IP, "mac": i.MAC,
+		"hostname": i.Hostname(), "local-hostname": i.Hostname(), "mac": i.MAC,
 		"block-device-mapping/ami": "xvda", "block-device-mapping/root": "/dev/xvda",
 		"placement/availability-zone": i.Region + "a", "placement/region": i.Region,
 		"services/domain": "amazonaws.com", "services/partition": "aws",
-		nic + "device-number": "0", nic + "local-ipv4s": i.IP, nic + "mac": i.MAC,
-		nic + "subnet-ipv4-cidr-block": "10.0.0.0/24", nic + "vpc-id": "vpc-0123456789abcdef0",
-		"identity-credentials/ec2/info":                              toJSON(map[string]string{"Code": "Success"}),
+		nic + "device-number": "0", nic + "mac": i.MAC,
+		nic + "vpc-id":                  "vpc-0123456789abcdef0",
+		"identity-credentials/ec2/info": toJSON(map[string]string{"Code": "Success"}),
 		"identity-credentials/ec2/security-credentials/ec2-instance": credentials,
+	}
+	if i.IP != "" {
+		meta["local-ipv4"], meta[nic+"local-ipv4s"], meta[nic+"subnet-ipv4-cidr-block"] = i.IP, i.IP, "10.0.0.0/24"
+	}
+	if i.IPv6 != "" {
+		meta["ipv6"], meta[nic+"ipv6s"], meta[nic+"subnet-ipv6-cidr-blocks"] = i.IPv6, i.IPv6, "2001:db8::/64"
 	}
 	if i.Role != "" {
 		meta["iam/info"] = toJSON(map[string]string{"Code": "Success", "InstanceProfileArn": "arn:aws:iam::123456789012:instance-profile/" + i.Role})

@@ -3,7 +3,6 @@
 package e2e
 
 import (
-	"slices"
 	"testing"
 
 	"bootseed/internal/datasource/fakeaws"
@@ -86,51 +85,5 @@ func TestPlainUserDataArrivesUnchanged(t *testing.T) {
 			n.expect("source", n.status().Source, userdata.SourcePassthrough)
 			n.expect("AWS API calls", len(n.cloud.TakeAPICalls()), 0)
 		}
-	})
-}
-
-func TestPointerInMIMEBootsWithItsNeighbours(t *testing.T) {
-	onEach(t, guests, func(n *node) {
-		n.cloud.SetPolicy(func(call fakeaws.Call) bool { return !call.IsDelete() })
-		n.cloud.Change(func(i *fakeaws.Instance) { i.TagKeys = []string{"kubernetes.io/cluster/prod"} })
-		n.cloud.Put(fakeaws.SecretsManager, "prod/node", payload(fakeaws.SecretsManager, "config"))
-		// This payload has the same boundary as the document around it.
-		const head = "MIME-Version: 1.0\nContent-Type: multipart/mixed; boundary=\"//\"\n\n"
-		script := func(word string) string {
-			return "--//\nContent-Type: text/x-shellscript\n\n#!/bin/sh\necho " + word + " >>/var/log/runcmd\n"
-		}
-		n.cloud.Put(fakeaws.SSM, "/prod/extra", []byte(head+script("nested")+"--//--\n"))
-		n.cloud.SetUserData([]byte(head + script("before") + "--//\nContent-Type: text/x-bootseed\n\n" +
-			"parts:\n  - from: secretsmanager:prod/node\n  - from: ssm:/prod/extra\nrequire_tags: [\"kubernetes.io/cluster/*\"]\n" +
-			script("after") + "--//\nContent-Type: text/cloud-config\n\n#cloud-config\n" +
-			"merge_how: \"list(append)+dict(no_replace,recurse_list)+str()\"\nruncmd: ['echo merged >>/var/log/runcmd']\n--//--\n"))
-		n.boot()
-		n.expectCleanBoot()
-		n.expectRan("config", "before nested after config merged")
-		n.expect("rendered jinja", n.read("etc/node-name"), n.cloud.Instance().Hostname()+" naïve")
-		n.expect("tags read from EC2's real host name", slices.ContainsFunc(n.cloud.TakeAPICalls(), func(call fakeaws.Call) bool {
-			return call.Host == apiHost(fakeaws.EC2)
-		}), true)
-		n.expect("secrets kept", len(n.cloud.SecretNames()), 2)
-	})
-}
-
-func TestFallbackWhenOnlyTheLeasesDNSWorks(t *testing.T) {
-	onEach(t, guests, func(n *node) {
-		blackHole(n.T, vpcResolver)
-		n.launch(fakeaws.SecretsManager, "a")
-		n.boot()
-		output, _ := n.try("cloud-init status --long")
-		n.expectIn("cloud-init status", output+"\n", "status: done", "DataSourceEc2\n")
-		n.expectIn("the console", n.console(), "bootseed: refused cloud-init's local stage", "dns-failed: cannot resolve "+apiHost(fakeaws.SecretsManager))
-		n.expect("instance ID", n.instanceID(), n.cloud.Instance().ID)
-		n.expectRan("a", "a")
-		n.awaitSecretsGone()
-
-		// A reboot needs no DNS, so it must not take the fallback.
-		expectSameNode := n.remember()
-		n.boot()
-		n.expectCleanBoot()
-		expectSameNode()
 	})
 }

@@ -85,6 +85,16 @@ func (n *node) expectCleanBoot() {
 	n.run("bootseed status")
 }
 
+// expectBootByFallback checks for a boot that cloud-init's network stage has
+// saved. From 23.4 it counts as degraded.
+func (n *node) expectBootByFallback() {
+	n.Helper()
+	output, _ := n.try("cloud-init status --long")
+	n.expectIn("cloud-init status", output+"\n", "status: done", "DataSourceEc2\n")
+	n.expect("instance ID", n.instanceID(), n.cloud.Instance().ID)
+	n.run("bootseed status")
+}
+
 func (n *node) expectCloudInitError() {
 	n.Helper()
 	output, code := n.try("cloud-init status")

@@ -11,13 +11,16 @@ import (
 	"fmt"
 	"io"
 	"math/rand/v2"
-	"net"
 	"net/http"
+	"net/http/httptest"
+	"net/http/httputil"
+	"net/url"
 	"os"
 	"os/exec"
 	"path/filepath"
 	"regexp"
 	"strings"
+	"sync"
 	"testing"
 
 	"bootseed/internal/datasource/fakeaws"
@@ -29,30 +32,6 @@ import (
 
 const region = "us-east-1" // the mock's
 
-// startServer runs a program on a free loopback port, which replaces PORT in args.
-func startServer(t *testing.T, program string, args ...string) (base string) {
-	listener, err := net.Listen("tcp", "127.0.0.1:0")
-	if err != nil {
-		t.Fatal(err)
-	}
-	address := listener.Addr().String()
-	listener.Close()
-	for i := range args {
-		args[i] = strings.Replace(args[i], "PORT", strings.TrimPrefix(address, "127.0.0.1:"), 1)
-	}
-	cmd := exec.Command(program, args...)
-	cmd.Env = append(sandbox.Env(), "HOME="+t.TempDir())
-	if err := cmd.Start(); err != nil {
-		t.Fatalf(`%v; run these tests with "make interop"`, err)
-	}
-	t.Cleanup(func() { _ = cmd.Process.Kill(); _ = cmd.Wait() })
-	sandbox.Await(t, program, func() bool {
-		_, _, err := cloudinit.Do(t.Context(), http.MethodGet, "http://"+address+"/")
-		return err == nil
-	})
-	return "http://" + address
-}
-
 // startMock returns an IMDS with this user-data.
 func startMock(t *testing.T, userData []byte, instanceID string) string {
 	settings := filepath.Join(t.TempDir(), "mock.json")
@@ -61,7 +40,17 @@ func startMock(t *testing.T, userData []byte, instanceID string) string {
 	if err := os.WriteFile(settings, text, 0o600); err != nil {
 		t.Fatal(err)
 	}
-	return startServer(t, "ec2-metadata-mock", "--imdsv2", "--hostname", "127.0.0.1", "--port", "PORT", "--config-file", settings)
+	mock, _ := url.Parse(sandbox.Server(t, "ec2-metadata-mock", "--imdsv2", "--hostname", "127.0.0.1", "--port", "PORT", "--config-file", settings))
+	// The mock keeps its work in globals, so two requests at once can spoil each other's answers.
+	var oneAtATime sync.Mutex
+	relay := &httputil.ReverseProxy{Transport: &http.Transport{}, Rewrite: func(r *httputil.ProxyRequest) { r.SetURL(mock) }}
+	server := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		oneAtATime.Lock()
+		defer oneAtATime.Unlock()
+		relay.ServeHTTP(w, r)
+	}))
+	t.Cleanup(server.Close)
+	return server.URL
 }
 
 // moto is the base URL of moto_server.
@@ -113,7 +102,7 @@ func (m moto) listing(t *testing.T) string {
 
 func TestAgainstMotoAndTheMetadataMock(t *testing.T) {
 	binary := sandbox.Build(t, t.TempDir())
-	api := moto(startServer(t, "moto_server", "--host", "127.0.0.1", "--port", "PORT"))
+	api := moto(sandbox.Moto(t))
 	noise := make([]byte, 16000)
 	_, _ = rand.NewChaCha8([32]byte{}).Read(noise)
 	payload := fmt.Appendf(nil, "#cloud-config\n# %s\n", base64.StdEncoding.EncodeToString(noise))
@@ -160,6 +149,33 @@ func TestAgainstMotoAndTheMetadataMock(t *testing.T) {
 			expectServed(t, d, payload)
 			d.AwaitStatus(t, "the deletions", func(s status.Status) bool { return s.PendingDeletes == 0 })
 			if left := api.listing(t); strings.Contains(left, stub.Prefix) {
+				t.Errorf("moto still has %s", left)
+			}
+		})
+	}
+	for _, service := range []string{fakeaws.SecretsManager, fakeaws.SSM} {
+		t.Run("put to "+service, func(t *testing.T) {
+			put := func(content []byte, flags ...string) ([]byte, error) {
+				cmd := sandbox.Put(t, binary, string(api), append(flags, "-", "--region", region, "--store", service, "--name", "/put/node", "--tag", "a=b")...)
+				cmd.Stdin = bytes.NewReader(content)
+				return cmd.Output()
+			}
+			first, second := []byte("#!/bin/sh\n"), []byte("#!/bin/bash\n")
+			pointer, err := put(first, "--kms-key", "alias/ours")
+			if _, again := put(second); err != nil || again == nil {
+				t.Fatalf("the first put: %v; the second, which must fail: %v", err, again)
+			}
+			expectServed(t, start(t, pointer, "i-1"), first)
+			if _, err := put(second, "--overwrite"); err != nil || !strings.Contains(api.listing(t), "alias/ours") {
+				t.Fatalf("%v, with %s", err, api.listing(t))
+			}
+			expectServed(t, start(t, pointer, "i-1"), second)
+
+			pointer, _ = put(payload, "--delete")
+			d := start(t, pointer, "i-1")
+			expectServed(t, d, payload)
+			d.AwaitStatus(t, "the deletions", func(s status.Status) bool { return s.PendingDeletes == 0 })
+			if left := api.listing(t); strings.Contains(left, "/put/node.") {
 				t.Errorf("moto still has %s", left)
 			}
 		})

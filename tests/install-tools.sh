@@ -1,8 +1,8 @@
 #!/usr/bin/env bash
-# Installs the servers and tools that the interop tests run, unless the cache
+# Installs the servers and tools that the slower suites run, unless the cache
 # has them, and prints the directory to put on PATH.
 set -euo pipefail
-cd "$(dirname "$0")/../.."
+cd "$(dirname "$0")/.."
 
 prefix=${BOOTSEED_TOOL_CACHE:-${XDG_CACHE_HOME:-$HOME/.cache}/bootseed-tools}
 mkdir -p "$prefix/bin"
