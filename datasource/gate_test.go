@@ -84,7 +84,7 @@ func simulate(t *testing.T, arrange, scenario func(*world)) {
 		w := &world{T: t, files: fstest.MapFS{}}
 		w.enterStage("init")
 		arrange(w)
-		w.status = status.NewRecorder("test", slog.New(slog.DiscardHandler), func(line string) {
+		w.status = status.NewRecorder("test", slog.New(slog.DiscardHandler), func(_ slog.Level, line string) {
 			w.mu.Lock()
 			defer w.mu.Unlock()
 			w.console = append(w.console, line)

@@ -2,7 +2,6 @@ package datasource
 
 import (
 	"context"
-	"slices"
 	"time"
 
 	"bootseed/internal/datasource/metadata"
@@ -50,7 +49,8 @@ func (r resolver) recall(id string) *history {
 // boot without IMDS. A disk cloned to another machine has another DMI identity.
 func (r resolver) recallByDMI() *history {
 	dmi := r.Host.DMI()
-	for _, id := range r.State.InstanceIDs() {
+	ids, _ := r.State.InstanceIDs() // unreadable is as good as empty
+	for _, id := range ids {
 		if machine, _ := r.State.Instance(id).LoadMachine(); machine != nil && dmi != "" && machine.DMI == dmi {
 			if past := r.recall(id); past.bootstrapped() && past.machine != nil && past.lastServed() != nil {
 				return past
@@ -141,8 +141,7 @@ func (r resolver) withUnfinishedDeletes(out outcome, past *history) outcome {
 		return out
 	}
 	instance := r.State.Instance(past.instanceID)
-	deleted, _ := instance.LoadDeleted() // if damaged, deleting again does no harm
-	left := slices.DeleteFunc(slices.Clone(past.payload.Delete), func(ref userdata.Ref) bool { return slices.Contains(deleted, ref) })
+	left := instance.Undeleted(past.payload)
 	r.countDeletes(len(left))
 	// With wrong settings a call could bypass the intended proxy or endpoint.
 	if len(left) == 0 || r.ConfigFault != nil {

@@ -111,7 +111,8 @@ func startDemoDaemon(ctx context.Context, cloud *fakeaws.Cloud, listen string, l
 	go func() {
 		defer close(stopped)
 		// The demo prints the status itself, so the daemon's log would only repeat it.
-		options := daemon.Options{Config: settings, Version: version, Host: host.Host{Root: os.DirFS(scratch)}, Log: report.NewLogger(io.Discard, false)}
+		quiet := report.NewLogger(io.Discard, false)
+		options := daemon.Options{Config: settings, Version: version, Host: host.Host{Root: os.DirFS(scratch)}, Log: quiet, Announce: report.Announcer(quiet, "")}
 		if err := daemon.Run(ctx, listener, options); err != nil {
 			fmt.Fprintln(log, "bootseed:", err)
 		}

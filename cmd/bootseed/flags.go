@@ -5,6 +5,7 @@ import (
 	"flag"
 	"fmt"
 	"io"
+	"os"
 	"strings"
 
 	"bootseed/internal/datasource/config"
@@ -41,8 +42,10 @@ func (f *flags) setting(name, usage string, set func(*config.Config, string) err
 }
 
 // settings loads the file and applies the flags: see config.Load.
-func (f *flags) settings() (config.Config, *fault.Fault) {
-	settings, problem := config.Load(f.configPath)
+func (f *flags) settings() (config.Config, *fault.Fault) { return f.settingsFrom(os.ReadFile) }
+
+func (f *flags) settingsFrom(read config.ReadFile) (config.Config, *fault.Fault) {
+	settings, problem := config.LoadFrom(read, f.configPath)
 	for _, override := range f.overrides {
 		_ = override(&settings) // parse has checked the value
 	}

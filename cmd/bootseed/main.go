@@ -48,8 +48,10 @@ Usage: bootseed COMMAND [FLAGS]
 Commands:
   serve     run the daemon
   status    say what happened this boot, and what to do about it
+  doctor    say whether an image will boot; on an instance, test each hop
   put       upload a payload, and print the pointer to use as user-data
   check     say what a node would do with a pointer, stub, payload or settings
+  clean     erase the saved payload before imaging a booted instance
   demo      run the whole path against built-in fakes, without root or AWS
   version   print the version
 
@@ -83,6 +85,10 @@ func dispatch(ctx context.Context, args []string, std streams) error {
 		return serve(ctx, rest, std)
 	case "status":
 		return showStatus(ctx, rest, std)
+	case "doctor":
+		return runDoctor(ctx, rest, std)
+	case "clean":
+		return clean(ctx, rest, std)
 	case "put":
 		return put(ctx, rest, std)
 	case "check":

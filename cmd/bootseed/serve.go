@@ -23,7 +23,7 @@ bootseed.service runs this at boot. Flags override the settings file.`).withConf
 	f.setting("state-dir", "keep this instance's payload in `DIR` (default "+defaults.StateDir+")", (*config.Config).SetStateDir)
 	f.setting("deadline", fmt.Sprintf("retry for `DURATION` before failing (default %.0fm, at most %.0fm)",
 		defaults.Deadline.Minutes(), config.MaxDeadline.Minutes()), (*config.Config).SetDeadline)
-	console := f.String("console", "", "also write outcomes and long waits to `PATH`, such as /dev/console")
+	console := f.String("console", "", "also write outcomes and long waits to `PATH`, such as /dev/console; - moves them to standard output")
 	if _, err := f.parse(args, 0, std); err != nil {
 		return err
 	}
@@ -43,13 +43,19 @@ bootseed.service runs this at boot. Flags override the settings file.`).withConf
 	if err := systemd.Ready(); err != nil {
 		log.Warn("cannot tell systemd that bootseed is ready: " + err.Error())
 	}
+	announce := report.Announcer(log, "")
+	if *console == "-" {
+		announce = report.Announcer(report.NewLogger(std.out, systemd.StderrIsJournal()), "")
+	} else if *console != "" {
+		announce = report.Announcer(log, *console)
+	}
 	return daemon.Run(ctx, listener, daemon.Options{
 		Config:      settings,
 		ConfigFault: configFault,
 		Version:     version,
 		Host:        host.Host{Root: os.DirFS("/")},
 		Log:         log,
-		Console:     *console,
+		Announce:    announce,
 		StatusLine:  systemd.Status,
 	})
 }

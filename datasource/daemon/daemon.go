@@ -18,7 +18,6 @@ import (
 	"bootseed/internal/datasource/imds"
 	"bootseed/internal/datasource/metrics"
 	"bootseed/internal/datasource/peer"
-	"bootseed/internal/datasource/report"
 	"bootseed/internal/datasource/server"
 	"bootseed/internal/datasource/state"
 	"bootseed/internal/datasource/status"
@@ -32,14 +31,14 @@ type Options struct {
 	Version     string
 	Host        host.Host
 	Log         *slog.Logger
-	Console     string            // a path; empty for none
+	Announce    status.Announcer
 	StatusLine  func(line string) // for systemctl status; may be nil
 }
 
 // Run serves on listener until ctx ends.
 func Run(ctx context.Context, listener net.Listener, o Options) error {
 	ctx, cancel := context.WithCancel(ctx)
-	recorder := status.NewRecorder(o.Version, o.Log, report.Console(o.Console, o.Log))
+	recorder := status.NewRecorder(o.Version, o.Log, o.Announce)
 	meters := metrics.New(recorder.Status)
 	upstream := imds.New(o.Config.IMDSEndpoint)
 	gate := datasource.NewGate(ctx, datasource.Options{

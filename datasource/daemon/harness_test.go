@@ -90,7 +90,7 @@ func (m *machine) restart() {
 	}
 	options := daemon.Options{
 		Config: m.settings, ConfigFault: m.fault, Version: "test", Host: host.Host{Root: os.DirFS(m.root)},
-		Log: report.NewLogger(log, false), Console: m.path("console"), StatusLine: func(line string) { m.write("status-line", line) },
+		Log: report.NewLogger(log, false), Announce: report.Announcer(report.NewLogger(log, false), m.path("console")), StatusLine: func(line string) { m.write("status-line", line) },
 	}
 	ctx, cancel := context.WithCancel(context.Background())
 	stopped := make(chan error)

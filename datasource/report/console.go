@@ -2,11 +2,22 @@
 package report
 
 import (
+	"context"
 	"log/slog"
 	"os"
 	"syscall"
 	"time"
 )
+
+// Announcer returns a status.Announcer that writes to the log, and to the
+// console at path if there is one.
+func Announcer(log *slog.Logger, path string) func(slog.Level, string) {
+	console := Console(path, log)
+	return func(level slog.Level, line string) {
+		log.Log(context.Background(), level, line)
+		console(line)
+	}
+}
 
 // Console returns a function that writes a line to the device or file at path
 // without ever blocking its caller: a stuck serial port must not stop a boot.

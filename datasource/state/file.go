@@ -51,11 +51,7 @@ func write(path string, record any) error {
 // two directories above it, which may be just as new.
 func syncDirectories(dir string) error {
 	for range 3 {
-		file, err := os.Open(dir)
-		if err != nil {
-			return err
-		}
-		if err := errors.Join(file.Sync(), file.Close()); err != nil {
+		if err := syncDirectory(dir); err != nil {
 			return err
 		}
 		dir = filepath.Dir(dir)
@@ -63,9 +59,21 @@ func syncDirectories(dir string) error {
 	return nil
 }
 
+func syncDirectory(dir string) error {
+	file, err := os.Open(dir)
+	if err != nil {
+		return err
+	}
+	return errors.Join(file.Sync(), file.Close())
+}
+
+func isAbsent(err error) bool {
+	return errors.Is(err, fs.ErrNotExist) || errors.Is(err, syscall.ENOTDIR)
+}
+
 func read[T any](path string) (*T, error) {
 	data, err := os.ReadFile(path)
-	if errors.Is(err, fs.ErrNotExist) || errors.Is(err, syscall.ENOTDIR) {
+	if isAbsent(err) {
 		return nil, nil
 	} else if err != nil {
 		return nil, err

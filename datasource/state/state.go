@@ -9,6 +9,7 @@ import (
 	"os"
 	"path/filepath"
 	"regexp"
+	"slices"
 
 	"bootseed/internal/datasource/fault"
 	"bootseed/internal/datasource/metadata"
@@ -30,20 +31,32 @@ func (d Dir) instances() string { return filepath.Join(string(d), "instances") }
 func (d Dir) Instance(id string) Instance { return Instance{filepath.Join(d.instances(), id)} }
 
 // InstanceIDs lists the instances that have state: normally one, or none.
-func (d Dir) InstanceIDs() []string {
-	entries, _ := os.ReadDir(d.instances()) // unreadable is as good as empty
-	var ids []string
+func (d Dir) InstanceIDs() (ids []string, err error) {
+	entries, err := os.ReadDir(d.instances())
+	if isAbsent(err) {
+		return nil, nil
+	}
 	for _, entry := range entries {
 		ids = append(ids, entry.Name())
 	}
-	return ids
+	return ids, err
+}
+
+// Erase removes every instance's state. It flushes the removal, since a
+// snapshot may follow at once.
+func (d Dir) Erase() error {
+	if err := os.RemoveAll(d.instances()); err != nil {
+		return err
+	}
+	return syncDirectory(string(d))
 }
 
 // DiscardOthers erases every other instance's state, as an image made from a
 // booted instance carries, and the leftovers of interrupted writes.
 func (d Dir) DiscardOthers(keepID string) error {
 	var errs []error
-	for _, id := range d.InstanceIDs() {
+	ids, _ := d.InstanceIDs() // what cannot be listed cannot be served
+	for _, id := range ids {
 		if id != keepID {
 			errs = append(errs, os.RemoveAll(d.Instance(id).dir))
 		}
@@ -95,6 +108,12 @@ func (i Instance) LoadPayload() (*Payload, error) {
 	return &record.Payload, nil
 }
 
+// HasPayload reports whether any payload is on the disk, even one that cannot be used.
+func (i Instance) HasPayload() bool {
+	files, _ := fs.Glob(os.DirFS(i.dir), "*payload*")
+	return len(files) > 0
+}
+
 // Sync finishes what a write that was killed after its rename left undone.
 func (i Instance) Sync() error { return syncDirectories(i.dir) }
 
@@ -121,6 +140,12 @@ func (i Instance) LoadDeleted() ([]userdata.Ref, error) {
 		return nil, err
 	}
 	return *refs, nil
+}
+
+// Undeleted lists the payload's secrets that are not known to be gone.
+func (i Instance) Undeleted(p *Payload) []userdata.Ref {
+	deleted, _ := i.LoadDeleted() // if damaged, deleting again does no harm
+	return slices.DeleteFunc(slices.Clone(p.Delete), func(ref userdata.Ref) bool { return slices.Contains(deleted, ref) })
 }
 
 // Rescue says that the boot with this ID was served rescue, and why.

@@ -1,7 +1,6 @@
 package status
 
 import (
-	"context"
 	"fmt"
 	"log/slog"
 	"maps"
@@ -15,20 +14,23 @@ import (
 // Recorder holds the status and announces its changes. It is safe for
 // concurrent use.
 type Recorder struct {
-	log     *slog.Logger
-	console func(line string)
-	changed chan struct{}
+	log      *slog.Logger
+	announce Announcer
+	changed  chan struct{}
 
 	mu       sync.Mutex
 	status   Status
 	warnings map[string]string // by topic
 }
 
-// NewRecorder starts in Waiting. console gets the lines that matter to someone
-// who cannot log in; it must not block.
-func NewRecorder(version string, log *slog.Logger, console func(line string)) *Recorder {
+// Announcer takes the lines that matter to someone who cannot log in, and
+// writes them to both the log and the console.
+type Announcer func(level slog.Level, line string)
+
+// NewRecorder starts in Waiting.
+func NewRecorder(version string, log *slog.Logger, announce Announcer) *Recorder {
 	r := &Recorder{
-		log: log, console: console, changed: make(chan struct{}, 1), warnings: map[string]string{},
+		log: log, announce: announce, changed: make(chan struct{}, 1), warnings: map[string]string{},
 		status: Status{State: Waiting, Version: version, PhaseSeconds: map[Phase]float64{}, Retries: map[fault.Code]int{}},
 	}
 	r.signal()
@@ -134,7 +136,4 @@ func (r *Recorder) setWarning(topic, text string) (previous string) {
 }
 
 // Announce writes a line to the log and the console.
-func (r *Recorder) Announce(level slog.Level, line string) {
-	r.log.Log(context.Background(), level, line)
-	r.console(line)
-}
+func (r *Recorder) Announce(level slog.Level, line string) { r.announce(level, line) }

@@ -38,11 +38,11 @@ func (c *call) classify(err error) *fault.Fault {
 	_, broke := errors.AsType[*transportError](err)
 	switch {
 	case errors.Is(err, errResponseTooLarge):
-		return fault.New(fault.PayloadTooLarge, fmt.Sprintf("%s answered %s with more than %d MiB", c.host, c, maxResponseBytes>>20),
+		return fault.New(fault.PayloadTooLarge, fmt.Sprintf("%s answered %s with more than %d MiB", c.Host, c, maxResponseBytes>>20),
 			"gzip the payload or split it into chunks")
 	case broke || errors.Is(err, context.DeadlineExceeded) || errors.Is(err, context.Canceled):
 		return c.classifyTransport(err)
-	case c.host == "":
+	case c.Host == "":
 		return fault.New(fault.EndpointUnreachable, fmt.Sprintf("region %s has no endpoint for %s", c.region, c),
 			"check the region, and the fips and dual_stack settings")
 	}
@@ -73,7 +73,7 @@ func (c *call) classifyAnswer(status int, code, message string) *fault.Fault {
 		return fault.New(fault.KMSDenied, fmt.Sprintf("role %s cannot use the KMS key of %s (%s)", c.role, c.resource, answer),
 			"check that the key is enabled, allow kms:Decrypt on it to role "+c.role+", then reboot")
 	case is("RequestTimeTooSkewed", "RequestExpired"), aboutTime.MatchString(message):
-		return clockSkew(c.host + " rejected the time on the request's signature")
+		return clockSkew(c.Host + " rejected the time on the request's signature")
 	case denied:
 		if reason := denialReason.FindString(message); reason != "" {
 			answer += ", " + strings.Replace(reason, " allows", " allows it", 1)
@@ -81,20 +81,20 @@ func (c *call) classifyAnswer(status int, code, message string) *fault.Fault {
 		return fault.New(fault.AccessDenied, fmt.Sprintf("role %s is not allowed %s in %s (%s)", c.role, c, c.region, answer),
 			fmt.Sprintf("allow %s on that resource to role %s, then reboot", c.action, c.role))
 	case is("UnrecognizedClientException", "InvalidClientTokenId", "InvalidSignatureException", "ExpiredTokenException", "ExpiredToken", "AuthFailure"):
-		return fault.New(fault.AccessDenied, fmt.Sprintf("%s rejected the credentials of role %s for %s (%s)", c.host, c.role, c, answer),
+		return fault.New(fault.AccessDenied, fmt.Sprintf("%s rejected the credentials of role %s for %s (%s)", c.Host, c.role, c, answer),
 			"check that the role still exists and that region "+c.region+" is enabled for the account, then reboot")
 	case is("ThrottlingException", "Throttling", "TooManyRequestsException", "RequestLimitExceeded"), status == http.StatusTooManyRequests:
-		return fault.New(fault.Throttled, fmt.Sprintf("%s throttled %s (%s)", c.host, c, answer),
+		return fault.New(fault.Throttled, fmt.Sprintf("%s throttled %s (%s)", c.Host, c, answer),
 			"launch fewer nodes at once or raise the request quota for "+c.action+", then reboot")
 	case status == http.StatusOK:
 		answer = "a response that cannot be read"
 	}
-	return fault.New(fault.StoreError, fmt.Sprintf("%s answered %s with %s", c.host, c, answer),
+	return fault.New(fault.StoreError, fmt.Sprintf("%s answered %s with %s", c.Host, c, answer),
 		"check the AWS Health Dashboard for "+c.region+" and any proxy or endpoint setting, then reboot")
 }
 
 func (c *call) classifyTransport(err error) *fault.Fault {
-	host := c.host
+	host := c.Host
 	if host == "" {
 		host = "the endpoint in " + c.region
 	}

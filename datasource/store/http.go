@@ -69,9 +69,9 @@ func ProxyFunc(settings config.AWS) func(*url.URL) (*url.URL, error) {
 func (c *httpClient) Do(request *http.Request) (*http.Response, error) {
 	transport := c.transport()
 	if call, ok := request.Context().Value(callKey{}).(*call); ok {
-		call.host = request.URL.Host
+		call.Route = Route{request.URL.Host, request.URL.Scheme == "https"}
 		if proxy, _ := transport.Proxy(request); proxy != nil {
-			call.host += " through the proxy " + proxy.Host
+			call.Host += " through the proxy " + proxy.Host
 		}
 	}
 	response, err := transport.RoundTrip(request)

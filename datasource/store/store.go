@@ -59,6 +59,23 @@ func New(settings config.AWS, role RoleSource) *Client {
 
 // Get reads one secret's or parameter's value.
 func (c *Client) Get(ctx context.Context, ref userdata.Ref) (secret.Bytes, error) {
+	value, _, err := c.get(ctx, ref)
+	return value, err
+}
+
+// Route is where a request went.
+type Route struct {
+	Host string // with its proxy, if any; empty until the request is on its way
+	TLS  bool
+}
+
+// Probe is Get for one who wants the way there, and not the value.
+func (c *Client) Probe(ctx context.Context, ref userdata.Ref) (Route, error) {
+	_, route, err := c.get(ctx, ref)
+	return route, err
+}
+
+func (c *Client) get(ctx context.Context, ref userdata.Ref) (secret.Bytes, Route, error) {
 	var value []byte
 	call := c.callFor(ref, "GetSecretValue", "GetParameter")
 	err := c.do(ctx, call, func(ctx context.Context) error {
@@ -77,7 +94,7 @@ func (c *Client) Get(ctx context.Context, ref userdata.Ref) (secret.Bytes, error
 		value = append(out.SecretBinary, aws.ToString(out.SecretString)...)
 		return nil
 	})
-	return secret.New(value), err
+	return secret.New(value), call.Route, err
 }
 
 // Delete removes one secret or parameter for good. One that is already gone
@@ -109,7 +126,7 @@ type call struct {
 	region, endpoint string // endpoint is empty unless explicit
 	role             string
 	credentials      aws.Credentials
-	host             string // set once the request is on its way
+	Route
 }
 
 func (c *Client) callFor(ref userdata.Ref, secretsManagerAction, ssmAction string) *call {

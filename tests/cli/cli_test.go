@@ -43,6 +43,7 @@ func TestProgram(t *testing.T) {
 		"put": testPut, "put during a boot": testPutDuringABoot, "put fails": testPutFails, "put loses an answer": testPutLosesAnAnswer,
 		"put input": testPutInput, "put policy": testPutPolicy, "put profile": testPutProfile, "put interrupted": testPutInterrupted,
 		"put on a terminal": testPutOnATerminal, "check": testCheck,
+		"doctor": testDoctor, "clean": testClean,
 	} {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()
@@ -61,6 +62,9 @@ func (p program) expect(args []string, code int, wanted ...string) string {
 	}
 	if len(args) > 0 && args[0] == "put" && !slices.Contains(args, "--help") {
 		p.Fatal("use uploader, which keeps put on loopback")
+	}
+	if len(args) > 0 && args[0] == "doctor" && !slices.Contains(args, "--root") {
+		p.Fatal("without --root, doctor could call this machine's IMDS")
 	}
 	cmd := exec.Command(p.binary, args...)
 	cmd.Env = sandbox.Env()
