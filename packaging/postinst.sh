@@ -2,9 +2,6 @@
 set -e
 [ "$1" = configure ] || [ "$1" = abort-remove ] || exit 0
 
-# Always enabled: the drop-in leaves cloud-init no other datasource.
-systemctl --no-reload enable bootseed.socket bootseed.service
-
 # Only the socket is started, so that the daemon does not run, and leaves no
 # state, on an instance that is building an image.
 if [ -d /run/systemd/system ] && ! systemd-detect-virt --quiet --chroot; then

@@ -32,7 +32,9 @@ func (n *node) expectRescue(code fault.Code, mentions ...string) {
 	n.expectIn("the console", n.console(), "bootseed: "+words, "bootseed: rescue:")
 	n.expectIn("the journal", n.run("journalctl -b -u bootseed -p err -o cat"), words)
 	n.expectIn("systemctl status", n.run("systemctl status --full --lines=0 bootseed"), words)
-	n.run("cloud-init schema --config-file /var/lib/cloud/instance/user-data.txt")
+	if n.guest != bullseye { // which has no such command
+		n.run("cloud-init schema --config-file /var/lib/cloud/instance/user-data.txt")
+	}
 	n.expectIn("cloud-init's output", n.read("var/log/cloud-init-output.log"), words)
 	output, exit := n.try("setpriv --reuid=nobody bootseed status")
 	n.expectIn("bootseed status", output, words)
@@ -131,7 +133,7 @@ func TestMissingDaemonIsAnErrorAndHarmsNothing(t *testing.T) {
 		n.run("systemctl mask bootseed.socket bootseed.service")
 		n.boot()
 		n.expectCloudInitError()
-		if n.guest == bookworm {
+		if n.guest == bookworm || n.guest == bullseye {
 			n.expect("instance ID", n.instanceID(), "iid-datasource-none")
 			n.expectIn("the console", n.console(), "no token from bootseed")
 		}
@@ -200,7 +202,7 @@ func TestKillWhileHoldingTheTokenAndThrottledDeletes(t *testing.T) {
 			return nil
 		})
 		n.write(settingsFile, "textfile: /var/lib/prometheus/node-exporter/bootseed.prom\n")
-		n.chroot("install -d -o nobody /var/lib/prometheus/node-exporter")
+		n.chroot("install -d /var/lib/prometheus/node-exporter")
 		n.boot()
 		// Not flawless: cloud-init warns of the dropped connection, then asks again.
 		output, _ := n.try("cloud-init status --long")

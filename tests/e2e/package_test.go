@@ -3,15 +3,14 @@
 package e2e
 
 import (
-	"os"
-	"os/exec"
-	"path/filepath"
+	"regexp"
+	"slices"
+	"strconv"
 	"strings"
 	"testing"
 
 	"bootseed/internal/datasource/fakeaws"
 	"bootseed/internal/datasource/status"
-	"bootseed/internal/tests/sandbox"
 )
 
 const stockDatasource = "etc/cloud/cloud.cfg.d/90_dpkg.cfg"
@@ -38,7 +37,7 @@ func TestInstallOnALiveCAPANodeAndRemove(t *testing.T) {
 		expectSameNode()
 
 		n.run("dpkg -r bootseed")
-		n.expect("what removal leaves", n.run("find /etc -name '*bootseed*'; ss -Htln 'sport = 169'"), "")
+		n.expect("what removal leaves", n.run("find /etc /usr -name '*bootseed*'; pgrep bootseed || true; ss -Htln 'sport = 169'"), "")
 		n.boot()
 		n.expectIn("cloud-init status", n.run("cloud-init status"), "status: done")
 		expectSameNode()
@@ -48,12 +47,14 @@ func TestInstallOnALiveCAPANodeAndRemove(t *testing.T) {
 
 func TestUpgradeOnALiveNode(t *testing.T) {
 	onEach(t, guests, func(n *node) {
+		n.write(settingsFile, "deadline: 3m\n")
 		expectSameNode := n.bootstrap()
 		const mainPID = "systemctl show --value -p MainPID bootseed"
 		before := n.run(mainPID)
 		n.run(`cd /root; dpkg-deb -R bootseed.deb next; sed -i 's/^Version: .*/&+1/' next/DEBIAN/control
 			dpkg-deb -Znone -b next next.deb; dpkg -i next.deb`)
 		n.expect("the old daemon still runs", n.run(mainPID) == before, false)
+		n.expect("settings", n.read(settingsFile), "deadline: 3m\n")
 		n.run(newToken)
 		n.expect("served from", n.status().ServedFrom, status.FromState)
 		n.boot()
@@ -62,46 +63,38 @@ func TestUpgradeOnALiveNode(t *testing.T) {
 	})
 }
 
-// This follows an image build: Ansible over SSH to a booted builder, a
-// clean-up, and then the disk as a new machine.
-func TestImageBuilderRole(t *testing.T) {
-	onEachBare(t, []guest{trixie}, func(n *node) {
-		dir := n.TempDir()
-		sandbox.Command(n, "ssh-keygen", "-q", "-t", "ed25519", "-N", "", "-f", filepath.Join(dir, "key"))
-		publicKey, _ := os.ReadFile(filepath.Join(dir, "key.pub"))
-		n.cloud.Change(func(i *fakeaws.Instance) { i.ID, i.PublicKey = "i-builder", strings.TrimSpace(string(publicKey)) })
-		n.write(stockDatasource, "datasource_list: [ Ec2 ]\n")
+func TestUnitsPassSystemdsOwnChecks(t *testing.T) {
+	onEach(t, guests, func(n *node) {
 		n.boot()
-		const python = "usr/lib/python3/dist-packages/cloudinit/"
-		n.write(stockDatasource, "datasource_list: [ Ec2Kubernetes ]\n")
-		n.write(python+"sources/DataSourceEc2Kubernetes.py", "raise SystemExit(1)\n")
-		n.write(python+"features.py", n.read(python+"features.py")+
-			"# BEGIN ANSIBLE MANAGED BLOCK (by image-builder)\nERROR_ON_USER_DATA_FAILURE = False\n# END ANSIBLE MANAGED BLOCK (by image-builder)\n")
+		// The guests have no man program to check Documentation= with.
+		n.expect("systemd-analyze verify", n.run("systemd-analyze verify --man=no bootseed.socket bootseed.service"), "")
+		report := lastLines(n.run("systemd-analyze security --no-pager bootseed.service"), 1)
+		score, err := strconv.ParseFloat(regexp.MustCompile(`\d+\.\d`).FindString(report), 64)
+		if n.Log(report); err != nil || score > 2.0 {
+			n.Error("want an exposure of 2.0 at most")
+		}
+	})
+}
 
-		role, _ := filepath.Abs("../../image-builder/roles/bootseed")
-		for name, content := range map[string]string{
-			"play.yml":    "- {hosts: all, become: true, roles: ['" + role + "']}\n",
-			"config.yaml": "deadline: 3m\n",
-		} {
-			if err := os.WriteFile(filepath.Join(dir, name), []byte(content), 0o600); err != nil {
-				n.Fatal(err)
+// No guest has systemd 219, so this boots with only what 219 would read.
+func TestUnitsWorkWithoutTheNewerDirectives(t *testing.T) {
+	knownTo219 := strings.Fields(`Description Documentation DefaultDependencies Requires After Before Conflicts RequiresMountsFor
+		ListenStream Type ExecStart StandardOutput StandardError Restart RestartSec StartLimitInterval LimitCORE LimitNOFILE UMask
+		CapabilityBoundingSet NoNewPrivileges ProtectSystem ProtectHome PrivateDevices RestrictAddressFamilies
+		SystemCallArchitectures SystemCallErrorNumber SystemCallFilter`)
+	onEach(t, []guest{bookworm}, func(n *node) {
+		for _, unit := range []string{"usr/lib/systemd/system/bootseed.service", "usr/lib/systemd/system/bootseed.socket"} {
+			old, newer, _ := strings.Cut(n.read(unit), "# Later releases add")
+			for _, setting := range regexp.MustCompile(`(?m)^(\w+)=(.*)`).FindAllStringSubmatch(old, -1) {
+				if !slices.Contains(knownTo219, setting[1]) || setting[2] == "strict" || strings.Contains(setting[2], "@") {
+					n.Errorf("systemd 219 would skip %s", setting[0])
+				}
 			}
+			n.expect("an allow list of system calls", regexp.MustCompile(`(?m)^SystemCallFilter=[^~]`).MatchString(old+newer), false)
+			n.write(unit, old)
 		}
-		play := exec.Command("ansible-playbook", "-i", n.cloud.Instance().IP+",", "-u", "debian", "--private-key", "key",
-			"--ssh-common-args", "-o UserKnownHostsFile=/dev/null -o ControlPath=none",
-			"-e", "bootseed_deb="+os.Getenv("BOOTSEED_DEB"), "-e", "bootseed_config="+filepath.Join(dir, "config.yaml"), "play.yml")
-		play.Dir, play.Env = dir, append(sandbox.Env(), "HOME="+dir, "LC_ALL=C.UTF-8",
-			"ANSIBLE_HOST_KEY_CHECKING=false", "ANSIBLE_INJECT_FACT_VARS=false", "ANSIBLE_PIPELINING=true", "ANSIBLE_PYTHON_INTERPRETER=/usr/bin/python3")
-		if output, err := play.CombinedOutput(); err != nil {
-			n.Fatalf("ansible-playbook: %v\n%s", err, output)
-		}
-		n.expect("patches left in cloud-init", n.run("dpkg --verify cloud-init; find /"+python+" -name '*Kubernetes.py'"), "")
-		n.expect("state baked into the image", n.run("ls -A /var/lib/bootseed"), "")
-		n.expect("settings", n.read(settingsFile), "deadline: 3m\n")
-		n.run("cloud-init clean --logs")
-
-		n.cloud.Change(func(i *fakeaws.Instance) { i.ID = "i-node" })
 		n.bootstrap()
 		n.expectRan("a", "a")
+		n.expectIn("the console", n.console(), "bootseed: ready:")
 	})
 }

@@ -1,43 +1,45 @@
 ---
 - name: Check the role's input
   ansible.builtin.assert:
+    quiet: true
     that:
-      - bootseed_deb | length > 0
-      - ansible_facts['os_family'] == 'Debian'
+      - ansible_facts['os_family'] in ['Debian', 'RedHat']
+      - ansible_facts['architecture'] in ['x86_64', 'aarch64']
+      - bootseed_config is mapping
+      - not bootseed_is_url | bool or (bootseed_sha256 ~ bootseed_checksums) | length > 0
     fail_msg: >-
-      bootseed needs a Debian or Ubuntu image, and bootseed_deb set to the
-      package from "make deb" (in image-builder, through ansible_user_vars).
-
-- name: Upload the package
-  ansible.builtin.copy:
-    src: "{{ bootseed_deb }}"
-    dest: /root/bootseed.deb
-    mode: "0600"
+      bootseed needs an amd64 or arm64 image of the Debian or Red Hat family. bootseed_config must be a
+      mapping, and a bootseed_package that is a URL needs bootseed_sha256 or bootseed_checksums.
 
 - name: Install the package
-  ansible.builtin.apt:
-    deb: /root/bootseed.deb
+  ansible.builtin.import_tasks: install.yml
 
-- name: Install the settings
+- name: Install the CA bundle
   ansible.builtin.copy:
-    src: "{{ bootseed_config }}"
+    src: "{{ bootseed_ca_bundle }}"
+    dest: "{{ bootseed_ca_path }}"
+    mode: "0644"
+  when: bootseed_ca_bundle | length > 0
+
+# Root-only and out of any diff, since a proxy's URL may hold a password.
+- name: Write the settings
+  ansible.builtin.copy:
+    content: "{{ bootseed_settings | default({}) | to_nice_yaml(indent=2) }}"
     dest: /etc/bootseed/config.yaml
     mode: "0600"
-  when: bootseed_config | length > 0
+    validate: /usr/bin/bootseed check --as config %s
+  diff: false
+  when: bootseed_settings | length > 0
 
-# image-builder patches cloud-init so that CAPA's boothook can work. Without
-# the patches, a stub that somehow reaches cloud-init fails loudly.
-- name: Remove the upload and image-builder's additions to cloud-init
-  ansible.builtin.file:
-    path: "{{ item }}"
-    state: absent
-  loop:
-    - /root/bootseed.deb
-    - /usr/lib/python3/dist-packages/cloudinit/feature_overrides.py
-    - /usr/lib/python3/dist-packages/cloudinit/sources/DataSourceEc2Kubernetes.py
+- name: Undo image-builder's changes to cloud-init
+  ansible.builtin.import_tasks: unpatch.yml
 
-- name: Make user-data errors fatal again
-  ansible.builtin.replace:
-    path: /usr/lib/python3/dist-packages/cloudinit/features.py
-    regexp: '(?s)^# BEGIN [^\n]*image-builder.*?^# END [^\n]*\n'
-    replace: ""
+# --root / judges the disk as an image, and makes no call to AWS.
+- name: Fail the build if the image would not boot
+  ansible.builtin.command: /usr/bin/bootseed doctor --root /
+  changed_when: false
+  register: bootseed_doctor
+
+- name: Show what doctor found
+  ansible.builtin.debug:
+    var: bootseed_doctor.stdout_lines
