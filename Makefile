@@ -8,7 +8,7 @@ TAGS  := e2e,vm,bench,interop,campaign,packages
 SUITE := tools=$$(tests/install-tools.sh) && PATH="$$tools:$$PATH" BOOTSEED_DEB=$(CURDIR)/dist/bootseed_$(VERSION)_$(GOARCH).deb
 TEST  := go test -count=1 -timeout 90m $(TESTFLAGS)
 
-.PHONY: help build demo test lint deb packages test-packages e2e e2e-all e2e-vm interop campaign fuzz bench clean
+.PHONY: help build demo test lint deb packages test-packages e2e e2e-all e2e-vm interop campaign fuzz capa bench clean
 
 help: ## List the targets
 	@sed -n 's/^\([a-z0-9-]*\):.*## /\1\t/p' Makefile | expand -t 15
@@ -65,8 +65,18 @@ fuzz: ## Fuzz the stub, MIME and pointer parsers, and check (FUZZTIME=3m each)
 	for target in FuzzStub FuzzMIME FuzzPointer; do $(FUZZ) $$target ./datasource/userdata || exit; done
 	$(FUZZ) FuzzCheck ./cmd/bootseed/internal/check
 
-bench: ## Time a first boot's path against the fakes
-	go test -run '^$$' -bench . ./datasource/daemon
+bin/capa: tests/capa/main.go tests/capa/go.mod
+	cd tests/capa && go build -o ../../bin/capa .
+
+capa: bin/capa ## Lint the CAPA module, and check the parser against CAPA's real stub; slow to build
+	staticcheck=$$($(TOOL) -n staticcheck) && cd tests/capa && go vet . && $$staticcheck .
+	BOOTSEED_CAPA=$(CURDIR)/bin/capa $(TEST) -v -tags bench -run RealStub ./tests/bench
+
+ROUNDS ?= 15
+bench: deb bin/capa ## Measure boots, the daemon and a fleet (ROUNDS=15); needs root
+	BOOTSEED_CAPA=$(CURDIR)/bin/capa BOOTSEED_ROUNDS=$(ROUNDS) $(TEST) -v -tags bench ./tests/bench
+	$(SUITE) BOOTSEED_CAPA=$(CURDIR)/bin/capa BOOTSEED_ROUNDS=$(ROUNDS) BOOTSEED_CHART=$(CURDIR)/bin/boots.svg \
+		$(TEST) -v -tags e2e,bench -run '^TestBench' ./tests/e2e
 
 clean: ## Remove what was built
 	rm -rf bin dist

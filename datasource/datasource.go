@@ -36,6 +36,9 @@ type Metadata interface {
 
 // Store is the AWS APIs. Its errors are faults.
 type Store interface {
+	// WarmUp and FetchCredentials only save a later call some time.
+	WarmUp()
+	FetchCredentials(ctx context.Context)
 	Get(ctx context.Context, ref userdata.Ref) (secret.Bytes, error)
 	// Delete succeeds if the secret is already gone.
 	Delete(ctx context.Context, ref userdata.Ref) error
@@ -52,6 +55,8 @@ type Options struct {
 	Deadline time.Duration
 	// ConfigFault is set if the settings file is wrong.
 	ConfigFault *fault.Fault
+	// OnDemand starts no work before a token request: this boot has its outcome.
+	OnDemand bool
 }
 
 // Topics of warnings.

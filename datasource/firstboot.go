@@ -20,7 +20,7 @@ import (
 )
 
 const (
-	concurrentReads = 8
+	concurrentReads = 16
 	// maxFetchedBytes allows for a payload at the limit, stored as base64.
 	maxFetchedBytes = userdata.MaxPayloadBytes * 3 / 2
 )
@@ -47,6 +47,9 @@ func (r resolver) firstBoot(ctx context.Context, id string) outcome {
 // bootstrap keeps the order of work: fetch, verify, save, and only then name
 // the secrets that may be deleted.
 func (r resolver) bootstrap(ctx context.Context, id string) (userData, []userdata.Ref, error) {
+	ctx, cancel := context.WithCancel(ctx)
+	defer cancel()
+	go r.Store.FetchCredentials(ctx)
 	original, err := r.readUserData(ctx)
 	if err != nil {
 		return userData{}, nil, err

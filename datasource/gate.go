@@ -8,8 +8,10 @@ import (
 	"time"
 
 	"bootseed/internal/datasource/fault"
+	"bootseed/internal/datasource/metadata"
 	"bootseed/internal/datasource/retry"
 	"bootseed/internal/datasource/status"
+	"bootseed/internal/datasource/userdata"
 )
 
 const (
@@ -46,23 +48,47 @@ type run struct {
 // NewGate starts work as soon as there is a route to IMDS or a token request,
 // and stops when ctx ends.
 func NewGate(ctx context.Context, options Options) *Gate {
-	g := &Gate{resolver: resolver{options}, ctx: ctx}
-	g.workers.Go(func() {
-		poll := retry.Backoff{Next: 100 * time.Millisecond, Max: time.Second}
-		for !g.Metadata.Routable() {
-			g.mu.Lock()
-			started := g.current != nil
-			if !started {
-				g.Status.Update(func(s *status.Status) { s.Error = noRouteYet() })
-			}
-			g.mu.Unlock()
-			if started || !poll.Wait(ctx) {
-				return
-			}
-		}
-		g.replace(nil)
-	})
+	g := &Gate{resolver: resolver{options, new(metadata.Pacer)}, ctx: ctx}
+	if !g.OnDemand {
+		g.workers.Go(g.startWithTheNetwork)
+	}
 	return g
+}
+
+func (g *Gate) startWithTheNetwork() {
+	if ids, _ := g.State.InstanceIDs(); len(ids) == 0 {
+		g.workers.Go(g.Store.WarmUp) // a first boot, and cloud-init takes a while to get a lease
+	}
+	for start := time.Now(); !g.Metadata.Routable(); {
+		g.mu.Lock()
+		started := g.current != nil
+		if !started && g.Status.Status().Error == nil {
+			g.Status.Update(func(s *status.Status) { s.Error = noRouteYet() })
+		}
+		g.mu.Unlock()
+		// Often at first, for a head start on cloud-init; seldom if no network comes.
+		pause := min(max(time.Since(start)/100, 20*time.Millisecond), time.Second)
+		if poll := (retry.Backoff{Next: pause}); started || !poll.Wait(g.ctx) {
+			return
+		}
+	}
+	g.replace(nil)
+}
+
+// Settled reports whether a new daemon would serve what this one does, so that
+// this one may exit. It would not if the payload or a rescue is only in memory.
+func (g *Gate) Settled() bool {
+	r := g.latest()
+	if r == nil {
+		return g.OnDemand
+	} else if !r.finished() || !g.releasing.TryLock() {
+		return false
+	}
+	defer g.releasing.Unlock()
+	if r.outcome.failure != nil {
+		return r.outcome.pinned || !r.rescuing.Load()
+	}
+	return r.outcome.pinned || r.outcome.userData.source == userdata.SourcePassthrough
 }
 
 func noRouteYet() *fault.Fault {
@@ -107,7 +133,7 @@ func (g *Gate) Open(ctx context.Context) (*Snapshot, error) {
 			if local && r.mayYetSucceed() {
 				return nil, g.sendBack(r.outcome.failure)
 			}
-			if snapshot, err := g.release(ctx, r, asked); err != errOtherInstance {
+			if snapshot, err := g.release(ctx, r, asked, local); err != errOtherInstance {
 				return snapshot, err
 			}
 			r = g.replace(r)

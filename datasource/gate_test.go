@@ -35,7 +35,7 @@ type world struct {
 	*testing.T
 	noRoute, treeBroken atomic.Bool
 	storeFault          atomic.Pointer[fault.Fault]
-	deletes             atomic.Int32
+	deletes, crawls     atomic.Int32
 	files               fstest.MapFS
 	gate                *datasource.Gate
 	status              *status.Recorder
@@ -52,6 +52,9 @@ func (f fakeIMDS) Get(_ context.Context, path string) ([]byte, bool, error) {
 	if f.noRoute.Load() || f.treeBroken.Load() && path == "meta-data/" {
 		return nil, false, fault.New(fault.IMDSUnreachable, "down", "wait")
 	}
+	if path == "meta-data/" {
+		f.crawls.Add(1)
+	}
 	body, found := map[string][]byte{
 		"meta-data/": []byte("instance-id"), "meta-data/instance-id": []byte("i-1"),
 		"user-data": fakeaws.NewStub(fakeaws.SecretsManager, "eu-west-1", "x", 1).UserData(),
@@ -63,6 +66,9 @@ type fakeStore struct {
 	*world
 	datasource.Store // TagKeys is not used
 }
+
+func (fakeStore) WarmUp()                          {}
+func (fakeStore) FetchCredentials(context.Context) {}
 
 func (f fakeStore) Get(context.Context, userdata.Ref) (secret.Bytes, error) {
 	if cause := f.storeFault.Load(); cause != nil {
@@ -237,4 +243,15 @@ func TestDeletionHasNoDeadline(t *testing.T) {
 			}
 		})
 	}
+}
+
+func TestOnlyTheBootsFirstRequestTakesAnEarlierCrawl(t *testing.T) {
+	simulate(t, func(w *world) { w.enterStage("init-local") }, func(w *world) {
+		for request, want := range []int32{1, 2, 3} {
+			time.Sleep(time.Second)
+			if w.expectAnswer("i-1", 0, 0); w.crawls.Load() != want {
+				w.Errorf("%d crawls after request %d, want %d", w.crawls.Load(), request+1, want)
+			}
+		}
+	})
 }

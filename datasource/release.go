@@ -14,21 +14,29 @@ import (
 	"bootseed/internal/datasource/userdata"
 )
 
-// refreshPatience bounds the refresh of meta-data that is already in memory.
-const refreshPatience = 4 * time.Second
+const (
+	// refreshPatience bounds the refresh of meta-data that is already in memory.
+	refreshPatience = 6 * time.Second
+	// headStart covers cloud-init's DNS probes, between its lease and its first request.
+	headStart = 5 * time.Second
+)
 
 var errOtherInstance = errors.New("IMDS now describes another instance")
 
 // release turns a finished run into the answer to a token request.
-func (g *Gate) release(ctx context.Context, r *run, asked time.Time) (*Snapshot, error) {
+func (g *Gate) release(ctx context.Context, r *run, asked time.Time, local bool) (*Snapshot, error) {
 	out := &r.outcome
 	if !out.servable {
 		return nil, out.failure
 	}
 	g.releasing.Lock()
 	defer g.releasing.Unlock()
-	// NIC hotplug crawls again, and must see the new interface.
-	if out.crawled.Before(asked) {
+	// NIC hotplug crawls again, and must see the new interface. Only the boot's
+	// first request can do with a crawl that has just been made for it.
+	if local && !out.released {
+		asked = asked.Add(-headStart)
+	}
+	if out.released = true; out.crawled.Before(asked) {
 		if err := g.refresh(ctx, out); err != nil {
 			return nil, err
 		}

@@ -19,7 +19,10 @@ import (
 )
 
 // resolver does the work of one run.
-type resolver struct{ Options }
+type resolver struct {
+	Options
+	pacer *metadata.Pacer
+}
 
 // outcome is what a run found.
 type outcome struct {
@@ -33,6 +36,7 @@ type outcome struct {
 	instanceID string
 	tree       metadata.Tree
 	crawled    time.Time
+	released   bool // a token has gone out
 	userData   userData
 
 	toDelete        []userdata.Ref // only ever set with the payload on disk
@@ -136,7 +140,7 @@ func (r resolver) readInstanceID(ctx context.Context) (id string, err error) {
 
 func (r resolver) crawl(ctx context.Context) (tree metadata.Tree, err error) {
 	err = r.retry(ctx, func() (err error) {
-		tree, err = metadata.Crawl(ctx, r.read)
+		tree, err = metadata.Crawl(ctx, r.pacer, r.read)
 		return err
 	})
 	return tree, err

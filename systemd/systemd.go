@@ -14,23 +14,24 @@ import (
 )
 
 // Listen returns the socket that systemd passed, or else listens on address.
-func Listen(address string) (net.Listener, error) {
+// Only with a passed socket does systemd start the daemon again when it is asked for.
+func Listen(address string) (listener net.Listener, fromSystemd bool, err error) {
 	passed, err := activation.Listeners()
 	switch {
 	case err != nil:
-		return nil, fmt.Errorf("take the socket from systemd: %w", err)
+		return nil, false, fmt.Errorf("take the socket from systemd: %w", err)
 	case len(passed) == 1 && passed[0] != nil:
-		return passed[0], nil
+		return passed[0], true, nil
 	case len(passed) > 0:
-		return nil, errors.New("bootseed.socket must pass exactly one socket; give it a single ListenStream")
+		return nil, false, errors.New("bootseed.socket must pass exactly one socket; give it a single ListenStream")
 	}
-	listener, err := net.Listen("tcp", address)
+	listener, err = net.Listen("tcp", address)
 	if errors.Is(err, os.ErrPermission) {
-		return nil, fmt.Errorf("%w; run as root, or pass --listen with a port above 1023", err)
+		return nil, false, fmt.Errorf("%w; run as root, or pass --listen with a port above 1023", err)
 	} else if err != nil {
-		return nil, fmt.Errorf("%w; stop what holds that address, or pass another with --listen", err)
+		return nil, false, fmt.Errorf("%w; stop what holds that address, or pass another with --listen", err)
 	}
-	return listener, nil
+	return listener, false, nil
 }
 
 // Ready tells systemd that the daemon is listening. It must not wait for the

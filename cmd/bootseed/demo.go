@@ -90,7 +90,7 @@ Try these in another terminal; Ctrl-C ends the demo.
 // startDemoDaemon runs the production wiring, on a scratch directory that also
 // stands in for the machine's root, so that no real state or setting is read.
 func startDemoDaemon(ctx context.Context, cloud *fakeaws.Cloud, listen string, log io.Writer) (base string, stop func(), err error) {
-	listener, err := systemd.Listen(listen)
+	listener, _, err := systemd.Listen(listen)
 	if err != nil {
 		return "", nil, err
 	}
@@ -105,6 +105,7 @@ func startDemoDaemon(ctx context.Context, cloud *fakeaws.Cloud, listen string, l
 	}
 	settings := config.Default()
 	settings.IMDSEndpoint, settings.AWS.Endpoint, settings.StateDir = endpoints.IMDS, endpoints.API, scratch
+	settings.IdleExit = 0
 
 	ctx, cancel := context.WithCancel(ctx)
 	stopped := make(chan struct{})

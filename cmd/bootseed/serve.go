@@ -31,9 +31,11 @@ bootseed.service runs this at boot. Flags override the settings file.`).withConf
 	// A soft limit: near it, garbage from an oversized payload is collected early.
 	debug.SetMemoryLimit(48 << 20)
 	settings, configFault := f.settings()
-	listener, err := systemd.Listen(settings.Listen)
+	listener, fromSystemd, err := systemd.Listen(settings.Listen)
 	if err != nil {
 		return err
+	} else if !fromSystemd {
+		settings.IdleExit = 0
 	}
 	log := report.NewLogger(std.err, systemd.StderrIsJournal())
 	log.Info(fmt.Sprintf("bootseed %s is listening on %s", version, listener.Addr()))

@@ -28,6 +28,7 @@ type Config struct {
 	IMDSEndpoint string // empty: both IMDS addresses
 	StateDir     string
 	Deadline     time.Duration
+	IdleExit     time.Duration // 0: never
 	Textfile     string
 	AWS          AWS
 }
@@ -48,7 +49,7 @@ type AWS struct {
 
 // Default returns the settings of a machine with no settings file.
 func Default() Config {
-	return Config{Listen: "127.0.0.1:169", StateDir: "/var/lib/bootseed", Deadline: 5 * time.Minute}
+	return Config{Listen: "127.0.0.1:169", StateDir: "/var/lib/bootseed", Deadline: 5 * time.Minute, IdleExit: 30 * time.Second}
 }
 
 // Load reads the file at path, or the optional DefaultPath if path is empty.

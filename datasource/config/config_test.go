@@ -38,6 +38,7 @@ endpoints:
   ec2: https://ec2.test
 state_dir: /srv/state
 deadline: 1m30s
+idle_exit: never
 textfile: /srv/bootseed.prom
 proxy: http://user:word@proxy.test:3128
 ca_bundle: %s
@@ -81,6 +82,7 @@ func TestWrongKeyIsNamedAndTheRestStillApply(t *testing.T) {
 		"dns_servers: [dns.test]":  "IP addresses",
 		"textfile: relative.prom":  "absolute path",
 		"no_proxy: http://a.test":  "no scheme",
+		"idle_exit: 0":             "never, or a duration",
 		"fips: 2":                  "true or false",
 		"ca_bundle: /no/such/file": "cannot be read",
 		"ca_bundle: /dev/null":     "PEM",

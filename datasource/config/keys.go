@@ -25,6 +25,7 @@ func (c *Config) keys() yamlfile.Keys {
 		"aws_endpoint":  yamlfile.Text(endpointSetter(&c.AWS.Endpoint)),
 		"state_dir":     yamlfile.Text(pathSetter(&c.StateDir)),
 		"deadline":      yamlfile.Text(c.SetDeadline),
+		"idle_exit":     yamlfile.Text(c.setIdleExit),
 		"textfile":      yamlfile.Text(pathSetter(&c.Textfile)),
 		"proxy":         yamlfile.Text(c.setProxy),
 		"ca_bundle":     yamlfile.Text(pathSetter(&c.AWS.CABundlePath)),
@@ -84,6 +85,15 @@ func (c *Config) SetDeadline(value string) error {
 		c.Deadline = deadline
 	}
 	return yamlfile.Require(valid, fmt.Sprintf("a duration with its unit, such as 90s or 5m, and at most %.0fm", MaxDeadline.Minutes()))
+}
+
+func (c *Config) setIdleExit(value string) error {
+	idle, err := time.ParseDuration(strings.ReplaceAll(value, " ", ""))
+	valid := strings.EqualFold(value, "never") || err == nil && idle >= time.Second
+	if valid {
+		c.IdleExit = idle
+	}
+	return yamlfile.Require(valid, "never, or a duration with its unit, of 1s or more")
 }
 
 func (c *Config) setProxy(value string) error {

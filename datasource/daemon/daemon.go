@@ -35,11 +35,12 @@ type Options struct {
 	StatusLine  func(line string) // for systemctl status; may be nil
 }
 
-// Run serves on listener until ctx ends.
+// Run serves on listener until ctx ends, or until it has been idle for Config.IdleExit.
 func Run(ctx context.Context, listener net.Listener, o Options) error {
 	ctx, cancel := context.WithCancel(ctx)
 	recorder := status.NewRecorder(o.Version, o.Log, o.Announce)
 	meters := metrics.New(recorder.Status)
+	idle := &idler{Options: o, recorder: recorder}
 	upstream := imds.New(o.Config.IMDSEndpoint)
 	gate := datasource.NewGate(ctx, datasource.Options{
 		Metadata:    upstream,
@@ -49,6 +50,7 @@ func Run(ctx context.Context, listener net.Listener, o Options) error {
 		Status:      recorder,
 		Deadline:    o.Config.Deadline,
 		ConfigFault: o.ConfigFault,
+		OnDemand:    idle.restore(),
 	})
 	var background sync.WaitGroup
 	background.Go(gate.Wait)
@@ -56,14 +58,25 @@ func Run(ctx context.Context, listener net.Listener, o Options) error {
 	defer background.Wait()
 	defer cancel()
 
-	return server.New(server.Options{
-		Open:    gate.Open,
+	endpoint := server.New(server.Options{
+		Open: func(ctx context.Context) (*datasource.Snapshot, error) {
+			idle.wake()
+			return gate.Open(ctx)
+		},
 		Policy:  peer.NewPolicy(),
 		Status:  recorder.Status,
 		Metrics: meters.Handler(),
 		Refused: meters.Refused,
 		Log:     o.Log,
-	}).Serve(ctx, listener)
+	})
+	if o.Config.IdleExit > 0 {
+		background.Go(func() {
+			if idle.await(ctx, gate, endpoint) {
+				listener.Close()
+			}
+		})
+	}
+	return endpoint.Serve(ctx, listener)
 }
 
 // publish keeps systemd's status line and the textfile up to date.

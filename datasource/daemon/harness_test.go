@@ -50,6 +50,7 @@ func newMachine(t testing.TB) *machine {
 	}
 	m.settings.IMDSEndpoint, m.settings.AWS.Endpoint = endpoints.IMDS, endpoints.API
 	m.settings.StateDir, m.settings.Textfile = m.path("state"), m.path("bootseed.prom")
+	m.settings.IdleExit = 0
 	m.write("sys/class/dmi/id/product_uuid", "ec2-first")
 	t.Cleanup(func() {
 		m.stop()

@@ -5,106 +5,73 @@ package dial
 import (
 	"context"
 	"errors"
-	"fmt"
 	"net"
 	"net/netip"
-	"strings"
+	"sync"
 	"syscall"
 	"time"
 )
 
 const (
-	// A slow custom resolver may hold the only usable answer (a private
-	// endpoint), so it gets a long lead over the VPC resolver.
-	resolverLead  = 1500 * time.Millisecond
-	lookupTimeout = 4 * time.Second
-	addressLead   = 250 * time.Millisecond
+	// resolverLead is all that a dead resolver costs.
+	resolverLead = 25 * time.Millisecond
+	addressLead  = 250 * time.Millisecond
 )
 
-// Resolver is one way to look up a name.
-type Resolver struct {
-	Name   string // for messages
-	Lookup func(ctx context.Context, host string) ([]netip.Addr, error)
-}
-
-// Resolvers returns the configured servers if there are any, and otherwise the
-// system's resolver followed by the VPC's.
-func Resolvers(configured []netip.AddrPort) []Resolver {
-	var resolvers []Resolver
-	if len(configured) == 0 {
-		system := &net.Resolver{PreferGo: true}
-		resolvers = []Resolver{{"the system resolver", func(ctx context.Context, host string) ([]netip.Addr, error) {
-			return system.LookupNetIP(ctx, "ip", host)
-		}}}
-		configured = []netip.AddrPort{
-			netip.MustParseAddrPort("169.254.169.253:53"),
-			netip.MustParseAddrPort("[fd00:ec2::253]:53"),
-		}
-	}
-	for _, server := range configured {
-		resolvers = append(resolvers, serverResolver(server))
-	}
-	return resolvers
-}
-
-func serverResolver(server netip.AddrPort) Resolver {
-	resolver := &net.Resolver{PreferGo: true, Dial: func(ctx context.Context, network, _ string) (net.Conn, error) {
-		return new(net.Dialer).DialContext(ctx, network, server.String())
-	}}
-	return Resolver{server.String(), func(ctx context.Context, host string) ([]netip.Addr, error) {
-		if strings.Contains(host, ".") && !strings.HasSuffix(host, ".") {
-			host += "." // skip the search list, which may date from the image build
-		}
-		return resolver.LookupNetIP(ctx, "ip", host)
-	}}
-}
-
-// LookupError says that no resolver knew a name.
-type LookupError struct {
-	Host  string
-	Tried []string
-}
-
-func (e *LookupError) Error() string {
-	return fmt.Sprintf("cannot resolve %s with %s", e.Host, strings.Join(e.Tried, ", "))
-}
-
 // Dialer opens TCP connections, resolving names with its resolvers in order.
-type Dialer []Resolver
+type Dialer struct {
+	resolvers []Resolver
+	connect   func(ctx context.Context, network, address string) (net.Conn, error)
+
+	mu      sync.Mutex
+	lookups map[question]*lookup
+}
+
+// NewDialer returns a dialer that is safe for concurrent use.
+func NewDialer(resolvers []Resolver) *Dialer {
+	return &Dialer{resolvers: resolvers, connect: new(net.Dialer).DialContext, lookups: map[question]*lookup{}}
+}
 
 // DialContext has the signature that http.Transport wants.
-func (d Dialer) DialContext(ctx context.Context, network, address string) (net.Conn, error) {
+func (d *Dialer) DialContext(ctx context.Context, network, address string) (net.Conn, error) {
 	host, port, err := net.SplitHostPort(address)
 	if err != nil {
 		return nil, err
+	} else if _, err := netip.ParseAddr(host); err == nil {
+		return d.connect(ctx, network, address)
 	}
-	addresses, err := d.lookup(ctx, host)
+	quickest, err := d.quickestAnswer(ctx, host)
 	if err != nil {
 		return nil, err
 	}
-	return race(ctx, addresses, addressLead, func(ctx context.Context, ip netip.Addr) (net.Conn, error) {
-		return new(net.Dialer).DialContext(ctx, network, net.JoinHostPort(ip.Unmap().String(), port))
-	}, func(late net.Conn) { late.Close() })
+	// A slower resolver that was ahead in line may hold the only usable answer,
+	// such as a private endpoint's, so it gets its turn if this one does not connect.
+	turns := []int{quickest}
+	for earlier := range quickest {
+		turns = append(turns, earlier)
+	}
+	var mu sync.Mutex
+	var connectErr error // says more than a slower resolver's silence
+	conn, err := Race(ctx, turns, addressLead, func(ctx context.Context, resolver int) (net.Conn, error) {
+		addresses, err := d.ask(ctx, question{resolver, host})
+		if err != nil {
+			return nil, err
+		}
+		conn, err := Race(ctx, addresses, addressLead, func(ctx context.Context, ip netip.Addr) (net.Conn, error) {
+			return d.connect(ctx, network, net.JoinHostPort(ip.Unmap().String(), port))
+		}, closeLate)
+		mu.Lock()
+		defer mu.Unlock()
+		connectErr = err
+		return conn, err
+	}, closeLate)
+	if err == nil {
+		return conn, nil
+	}
+	return nil, errors.Join(connectErr, err)
 }
 
-func (d Dialer) lookup(ctx context.Context, host string) ([]netip.Addr, error) {
-	if ip, err := netip.ParseAddr(host); err == nil {
-		return []netip.Addr{ip}, nil
-	}
-	ctx, cancel := context.WithTimeout(ctx, lookupTimeout)
-	defer cancel()
-	addresses, err := race(ctx, d, resolverLead, func(ctx context.Context, r Resolver) ([]netip.Addr, error) {
-		return r.Lookup(ctx, host)
-	}, func([]netip.Addr) {})
-	if err != nil || len(addresses) == 0 {
-		failure := &LookupError{Host: host}
-		for _, resolver := range d {
-			failure.Tried = append(failure.Tried, resolver.Name)
-		}
-		return nil, failure
-	}
-	return addresses, nil
-}
+func closeLate(conn net.Conn) { conn.Close() }
 
 // Describe puts a transport error in fixed words. The error's own text is not
 // safe to show: net/http quotes the bytes of a malformed response.

@@ -5,10 +5,10 @@ import (
 	"time"
 )
 
-// race tries candidates in order, starting the next when one fails or has had
+// Race tries candidates in order, starting the next when one fails or has had
 // its lead. It returns the first success, or else the first error, and gives
 // later successes to discard.
-func race[C, R any](ctx context.Context, candidates []C, lead time.Duration,
+func Race[C, R any](ctx context.Context, candidates []C, lead time.Duration,
 	try func(context.Context, C) (R, error), discard func(R),
 ) (R, error) {
 	ctx, cancel := context.WithCancel(ctx)

@@ -11,6 +11,7 @@ import (
 	"net/http"
 	"net/netip"
 	"net/url"
+	"slices"
 	"strings"
 	"sync/atomic"
 	"time"
@@ -23,7 +24,9 @@ import (
 )
 
 const (
-	dialTimeout    = 1500 * time.Millisecond // allows for one lost SYN
+	dialTimeout = 1500 * time.Millisecond // allows for one lost SYN
+	// addressLead is all that a dead IPv4 address costs an IPv6-only instance.
+	addressLead    = 25 * time.Millisecond
 	requestTimeout = 3 * time.Second
 	// UserData is the path of the user-data, for Get.
 	UserData = "user-data"
@@ -31,8 +34,8 @@ const (
 
 // Client speaks IMDSv2 to whichever of its endpoints answers.
 type Client struct {
-	endpoints []endpoint
-	preferred atomic.Int32
+	endpoints []*endpoint
+	answering atomic.Pointer[endpoint] // nil until one has answered, and after it fails to
 	role      roleCache
 }
 
@@ -45,24 +48,28 @@ type endpoint struct {
 // addresses if that is empty.
 func New(explicit string) *Client {
 	if explicit != "" {
-		return newClient(explicit)
+		return Over(newTransport(), explicit)
 	}
-	return newClient("http://169.254.169.254", "http://[fd00:ec2::254]")
+	return Over(newTransport(), "http://169.254.169.254", "http://[fd00:ec2::254]")
 }
 
-func newClient(urls ...string) *Client {
-	// No proxy, and no idle connection that outlives cloud-init's temporary network.
-	httpClient := observer{&http.Transport{
+// newTransport has no proxy, and no idle connection that outlives cloud-init's temporary network.
+func newTransport() *http.Transport {
+	return &http.Transport{
 		DialContext:         (&net.Dialer{Timeout: dialTimeout}).DialContext,
 		IdleConnTimeout:     250 * time.Millisecond,
 		MaxIdleConnsPerHost: 8,
 		DisableCompression:  true,
-	}}
+	}
+}
+
+// Over returns a client that sends through transport, to the first of urls that answers.
+func Over(transport http.RoundTripper, urls ...string) *Client {
 	c := &Client{}
 	for _, address := range urls {
-		c.endpoints = append(c.endpoints, endpoint{address, sdk.New(sdk.Options{
+		c.endpoints = append(c.endpoints, &endpoint{address, sdk.New(sdk.Options{
 			Endpoint:   address,
-			HTTPClient: httpClient,
+			HTTPClient: observer{transport},
 			Retryer:    aws.NopRetryer{},
 			// The v1 fallback would stick after one failure, such as "no route yet".
 			EnableFallback: aws.FalseTernary,
@@ -95,29 +102,43 @@ func (c *Client) Routable() bool {
 // Get reads UserData or a path under "meta-data/" or "dynamic/". found is
 // false only if IMDS itself answered 404 for that path.
 func (c *Client) Get(ctx context.Context, path string) (body []byte, found bool, err error) {
-	var problems []string
-	first := int(c.preferred.Load())
-	for i := range c.endpoints {
-		index := (first + i) % len(c.endpoints)
-		e := c.endpoints[index]
-		var last exchange
-		body, err := e.read(context.WithValue(ctx, exchangeKey{}, &last), path)
-		switch {
-		case err == nil, last.status == http.StatusNotFound && !last.onToken:
-			c.preferred.Store(int32(index))
-			return body, err == nil, nil
-		case last.status == http.StatusForbidden && last.onToken:
-			return nil, false, fault.New(fault.IMDSDisabled, "IMDS at "+e.url+" refused the token request with HTTP 403",
-				"run aws ec2 modify-instance-metadata-options --http-endpoint enabled for this instance, then reboot")
-		case last.status >= http.StatusMultipleChoices:
-			if last.onToken {
-				path = "api/token"
-			}
-			return nil, false, unreachable(fmt.Sprintf("%s (HTTP %d for %s)", e.url, last.status, path))
-		}
-		problems = append(problems, fmt.Sprintf("%s (%s)", e.url, dial.Describe(cmp.Or(last.err, err))))
+	candidates, lead := slices.Clone(c.endpoints), addressLead
+	if known := slices.Index(candidates, c.answering.Load()); known >= 0 {
+		candidates[0], candidates[known], lead = candidates[known], candidates[0], requestTimeout
 	}
-	return nil, false, unreachable(strings.Join(problems, " or "))
+	problems := make([]string, len(c.endpoints))
+	// Any HTTP answer ends the race: it comes from the IMDS that this instance has.
+	got, err := dial.Race(ctx, candidates, lead, func(ctx context.Context, e *endpoint) (answer, error) {
+		a := answer{from: e}
+		var err error
+		if a.body, err = e.read(context.WithValue(ctx, exchangeKey{}, &a.exchange), path); err != nil && a.status < http.StatusMultipleChoices {
+			problems[slices.Index(c.endpoints, e)] = fmt.Sprintf("%s (%s)", e.url, dial.Describe(cmp.Or(a.err, err)))
+			return answer{}, err
+		}
+		a.ok = err == nil
+		return a, nil
+	}, func(answer) {})
+	c.answering.Store(got.from)
+	switch {
+	case err != nil:
+		return nil, false, unreachable(strings.Join(slices.DeleteFunc(problems, func(p string) bool { return p == "" }), " or "))
+	case got.ok, got.status == http.StatusNotFound && !got.onToken:
+		return got.body, got.ok, nil
+	case got.status == http.StatusForbidden && got.onToken:
+		return nil, false, fault.New(fault.IMDSDisabled, "IMDS at "+got.from.url+" refused the token request with HTTP 403",
+			"run aws ec2 modify-instance-metadata-options --http-endpoint enabled for this instance, then reboot")
+	case got.onToken:
+		path = "api/token"
+	}
+	return nil, false, unreachable(fmt.Sprintf("%s (HTTP %d for %s)", got.from.url, got.status, path))
+}
+
+// answer is how one endpoint answered a read.
+type answer struct {
+	exchange
+	from *endpoint
+	body []byte
+	ok   bool
 }
 
 func (e endpoint) read(ctx context.Context, path string) ([]byte, error) {

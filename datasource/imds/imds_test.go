@@ -21,7 +21,7 @@ func TestTheAddressThatAnswersIsFoundAndKept(t *testing.T) {
 	live := httptest.NewServer(http.HandlerFunc(cloud.ServeIMDS))
 	defer live.Close()
 
-	client := newClient(dead.URL, live.URL)
+	client := Over(newTransport(), dead.URL, live.URL)
 	for range 3 {
 		if body, _, err := client.Get(t.Context(), "meta-data/mac"); err != nil || string(body) != cloud.Instance().MAC {
 			t.Fatalf("got %q, %v", body, err)

@@ -13,7 +13,6 @@ import (
 )
 
 const (
-	// IMDS shares 1024 packets a second with DNS and NTP, so more would not help.
 	concurrency = 4
 	maxRequests = 20000
 )
@@ -27,8 +26,8 @@ type Getter func(ctx context.Context, path string) (body []byte, found bool, err
 // Crawl reads all that cloud-init will ask for, except role credentials. A
 // listed key that answers 404 is left out of its listing, because one such key
 // makes cloud-init discard the whole tree.
-func Crawl(ctx context.Context, get Getter) (Tree, error) {
-	c := &crawler{get: get, tree: Tree{}, slots: make(chan struct{}, concurrency)}
+func Crawl(ctx context.Context, pacer *Pacer, get Getter) (Tree, error) {
+	c := &crawler{get: get, pacer: pacer, tree: Tree{}, slots: make(chan struct{}, concurrency)}
 	c.group, ctx = errgroup.WithContext(ctx)
 	c.visit(ctx, Root)
 	c.visit(ctx, identityRoot)
@@ -56,6 +55,7 @@ func Crawl(ctx context.Context, get Getter) (Tree, error) {
 
 type crawler struct {
 	get   Getter
+	pacer *Pacer
 	group *errgroup.Group
 	slots chan struct{}
 
@@ -67,6 +67,7 @@ type crawler struct {
 func (c *crawler) visit(ctx context.Context, path string) {
 	c.group.Go(func() error {
 		c.slots <- struct{}{}
+		c.pacer.wait(ctx)
 		body, found, err := c.get(ctx, path)
 		<-c.slots
 		if err != nil || !found {

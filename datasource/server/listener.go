@@ -78,6 +78,12 @@ func (l *fairListener) charge(accounts []account) bool {
 	return true
 }
 
+func (l *fairListener) busy() bool {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	return len(l.open) > 0
+}
+
 func (l *fairListener) refund(accounts []account) {
 	l.mu.Lock()
 	defer l.mu.Unlock()

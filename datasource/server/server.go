@@ -22,6 +22,8 @@ const (
 	readTimeout  = 5 * time.Second
 	writeTimeout = 30 * time.Second
 	idleTimeout  = 10 * time.Second
+	// New callers wait in the backlog meanwhile, and cloud-init gives a read 5 s.
+	drainTimeout = 3 * time.Second
 )
 
 // Policy says who may read the EC2 paths; peer.Policy is the real one.
@@ -47,15 +49,17 @@ type Server struct {
 	Options
 	tokens   tokens
 	refusals refusalLog
+	activity activity
 }
 
 // New returns a server that has issued no tokens.
 func New(options Options) *Server {
-	return &Server{Options: options, tokens: tokens{process: rand.Text()}}
+	return &Server{Options: options, tokens: tokens{process: rand.Text()}, activity: activity{started: time.Now()}}
 }
 
 // Serve answers on listener until ctx ends. It then drops held requests and
 // does not refuse them: cloud-init retries the first, and gives up on the second.
+// If the listener is closed instead, the requests already accepted are answered first.
 func (s *Server) Serve(ctx context.Context, listener net.Listener) error {
 	server := &http.Server{
 		Handler:        http.HandlerFunc(s.route),
@@ -68,11 +72,19 @@ func (s *Server) Serve(ctx context.Context, listener net.Listener) error {
 		DisableGeneralOptionsHandler: true,
 	}
 	defer context.AfterFunc(ctx, func() { server.Close() })()
-	err := server.Serve(newFairListener(listener, s.Policy, s.refuse))
-	if errors.Is(err, http.ErrServerClosed) {
-		return nil
+	fair := newFairListener(listener, s.Policy, s.refuse)
+	err := server.Serve(fair)
+	if errors.Is(err, net.ErrClosed) {
+		// Not Shutdown, which drops a request that has been accepted but not yet read.
+		server.SetKeepAlivesEnabled(false)
+		for limit := time.Now().Add(drainTimeout); fair.busy() && time.Now().Before(limit); {
+			time.Sleep(5 * time.Millisecond)
+		}
+		_ = server.Close() // it could only say that the listener is closed
+	} else if !errors.Is(err, http.ErrServerClosed) {
+		return err
 	}
-	return err
+	return nil
 }
 
 func (s *Server) route(w http.ResponseWriter, r *http.Request) {
@@ -84,6 +96,7 @@ func (s *Server) route(w http.ResponseWriter, r *http.Request) {
 		http.Error(w, err.Error(), http.StatusForbidden)
 		return
 	}
+	defer s.activity.begin(open == nil)()
 	if open == nil {
 		s.serveEC2(w, r, route)
 	} else if allow(w, r, http.MethodGet, http.MethodHead) {

@@ -14,6 +14,7 @@ import (
 	"bootseed/internal/datasource/fault"
 	"bootseed/internal/datasource/metadata"
 	"bootseed/internal/datasource/secret"
+	"bootseed/internal/datasource/status"
 	"bootseed/internal/datasource/userdata"
 )
 
@@ -67,6 +68,26 @@ func (d Dir) DiscardOthers(keepID string) error {
 	}
 	return errors.Join(errs...)
 }
+
+// Idle is what a daemon that exits for want of work leaves to the next one.
+type Idle struct {
+	// Circumstances are the boot ID and all else that, if changed, makes Status stale.
+	Circumstances string        `json:"circumstances"`
+	Status        status.Status `json:"status"`
+}
+
+// It is no instance's, and has no secret, so Erase leaves it: without it, the
+// next look at the status would fetch and save the payload again.
+func (d Dir) idle() string { return filepath.Join(string(d), "idle") }
+
+// SaveIdle records the status.
+func (d Dir) SaveIdle(i Idle) error { return write(d.idle(), i) }
+
+// LoadIdle returns the latest record, of whichever boot.
+func (d Dir) LoadIdle() (*Idle, error) { return read[Idle](d.idle()) }
+
+// ForgetIdle removes the record.
+func (d Dir) ForgetIdle() { _ = os.Remove(d.idle()) } // usually there is none
 
 // Instance is one instance's state. Its Load methods return nil, or nothing,
 // for what was never saved, and an error for what cannot be used.

@@ -50,6 +50,26 @@ func (r *Recorder) Status() Status {
 	return s
 }
 
+// Restore takes over the status of an earlier process. Its warnings last until
+// the function that it returns is called, since new work finds its own.
+func (r *Recorder) Restore(earlier Status) (withdrawWarnings func()) {
+	r.Update(func(s *Status) {
+		maps.Copy(s.PhaseSeconds, earlier.PhaseSeconds)
+		maps.Copy(s.Retries, earlier.Retries)
+		earlier.PhaseSeconds, earlier.Retries = s.PhaseSeconds, s.Retries
+		*s = earlier
+	})
+	topic := func(i int) string { return fmt.Sprint("restored ", i) }
+	for i, warning := range earlier.Warnings {
+		r.setWarning(topic(i), warning)
+	}
+	return func() {
+		for i := range earlier.Warnings {
+			r.Withdraw(topic(i))
+		}
+	}
+}
+
 // Changed delivers a signal after one or more changes, to a single reader.
 func (r *Recorder) Changed() <-chan struct{} { return r.changed }
 

@@ -9,7 +9,7 @@ import (
 	"net/http"
 	"net/url"
 	"strings"
-	"sync"
+	"time"
 
 	"golang.org/x/net/http/httpproxy"
 
@@ -26,36 +26,35 @@ var errResponseTooLarge = errors.New("response too large")
 type callKey struct{}
 
 type httpClient struct {
-	transport func() *http.Transport // lazy: loading CA roots is slow, and most boots need none
+	transport func() http.RoundTripper // lazy: loading CA roots is slow, and a reboot needs none
+	proxyFor  func(*url.URL) (*url.URL, error)
 }
 
-func newHTTPClient(settings config.AWS) *httpClient {
-	return &httpClient{sync.OnceValue(func() *http.Transport {
-		proxyFor := ProxyFunc(settings)
-		transport := &http.Transport{
-			Proxy:               func(r *http.Request) (*url.URL, error) { return proxyFor(r.URL) },
-			DialContext:         dial.Dialer(dial.Resolvers(settings.DNSServers)).DialContext,
-			TLSClientConfig:     &tls.Config{MinVersion: tls.VersionTLS12},
-			TLSHandshakeTimeout: callTimeout,
-			// A pooled connection would not survive the teardown of cloud-init's
-			// temporary network, and the next call would hang on it.
-			DisableKeepAlives: true,
-		}
-		if settings.CABundle != nil {
-			roots, err := x509.SystemCertPool()
-			if err != nil {
-				roots = x509.NewCertPool()
-			}
-			roots.AppendCertsFromPEM(settings.CABundle)
-			transport.TLSClientConfig.RootCAs = roots
-		}
-		return transport
-	})}
+func newTransport(settings config.AWS) http.RoundTripper {
+	roots, err := x509.SystemCertPool()
+	if err != nil {
+		roots = x509.NewCertPool()
+	}
+	roots.AppendCertsFromPEM(settings.CABundle)
+	proxyFor := proxyFunc(settings)
+	return &http.Transport{
+		Proxy:               func(r *http.Request) (*url.URL, error) { return proxyFor(r.URL) },
+		DialContext:         dial.NewDialer(dial.Resolvers(settings.DNSServers)).DialContext,
+		TLSClientConfig:     &tls.Config{MinVersion: tls.VersionTLS12, RootCAs: roots},
+		TLSHandshakeTimeout: callTimeout,
+		MaxIdleConnsPerHost: 16,
+		// Long enough for more chunks, a quick retry and often the deletes. A call
+		// could hang on a connection from before the teardown of the temporary network.
+		IdleConnTimeout: 2 * time.Second,
+	}
 }
 
-// ProxyFunc says which proxy, if any, carries a call. Loopback gets none, and
+// forget drops pooled connections, so that the next call finds its way afresh.
+func (c *httpClient) forget() { (&http.Client{Transport: c.transport()}).CloseIdleConnections() }
+
+// proxyFunc says which proxy, if any, carries a call. Loopback gets none, and
 // IMDS has a client of its own that knows no proxy.
-func ProxyFunc(settings config.AWS) func(*url.URL) (*url.URL, error) {
+func proxyFunc(settings config.AWS) func(*url.URL) (*url.URL, error) {
 	rules := httpproxy.FromEnvironment()
 	if settings.Proxy != nil {
 		rules = &httpproxy.Config{HTTPProxy: settings.Proxy.String(), HTTPSProxy: settings.Proxy.String()}
@@ -67,14 +66,13 @@ func ProxyFunc(settings config.AWS) func(*url.URL) (*url.URL, error) {
 // Do follows no redirect, and reads the whole body so that a broken
 // connection is reported as one and not as a parse error.
 func (c *httpClient) Do(request *http.Request) (*http.Response, error) {
-	transport := c.transport()
 	if call, ok := request.Context().Value(callKey{}).(*call); ok {
 		call.Route = Route{request.URL.Host, request.URL.Scheme == "https"}
-		if proxy, _ := transport.Proxy(request); proxy != nil {
+		if proxy, _ := c.proxyFor(request.URL); proxy != nil {
 			call.Host += " through the proxy " + proxy.Host
 		}
 	}
-	response, err := transport.RoundTrip(request)
+	response, err := c.transport().RoundTrip(request)
 	if err != nil {
 		return nil, &transportError{err}
 	}

@@ -6,6 +6,7 @@ package store
 import (
 	"cmp"
 	"context"
+	"net/http"
 	"sync"
 	"time"
 
@@ -38,7 +39,12 @@ type Client struct {
 
 // New makes no call and reads no file.
 func New(settings config.AWS, role RoleSource) *Client {
-	c := &Client{settings: settings, role: role, http: newHTTPClient(settings)}
+	return Over(sync.OnceValue(func() http.RoundTripper { return newTransport(settings) }), settings, role)
+}
+
+// Over is New with another way to send requests.
+func Over(transport func() http.RoundTripper, settings config.AWS, role RoleSource) *Client {
+	c := &Client{settings: settings, role: role, http: &httpClient{transport, proxyFunc(settings)}}
 	fips, dualStack := aws.FIPSEndpointStateUnset, aws.DualStackEndpointStateUnset
 	if settings.FIPS {
 		fips = aws.FIPSEndpointStateEnabled
@@ -56,6 +62,16 @@ func New(settings config.AWS, role RoleSource) *Client {
 	})
 	return c
 }
+
+// WarmUp does the slow part of a first call that needs no network.
+func (c *Client) WarmUp() {
+	c.http.transport()
+	c.secretsManager()
+	c.ssm()
+}
+
+// FetchCredentials gets the role's credentials ahead of a call, which reports any failure.
+func (c *Client) FetchCredentials(ctx context.Context) { _, _, _ = c.role(ctx) }
 
 // Get reads one secret's or parameter's value.
 func (c *Client) Get(ctx context.Context, ref userdata.Ref) (secret.Bytes, error) {
@@ -149,7 +165,11 @@ func (c *Client) do(ctx context.Context, call *call, send func(context.Context) 
 	ctx, cancel := context.WithTimeout(context.WithValue(ctx, callKey{}, call), callTimeout)
 	defer cancel()
 	if err := send(ctx); err != nil {
-		return call.classify(err)
+		cause := call.classify(err)
+		if cause.Code != fault.Throttled && cause.Code != fault.SecretNotFound {
+			c.http.forget()
+		}
+		return cause
 	}
 	return nil
 }

@@ -6,7 +6,6 @@ import (
 	"bytes"
 	"encoding/base64"
 	"encoding/json"
-	"fmt"
 	"net"
 	"net/http"
 	"net/http/httptest"
@@ -15,7 +14,6 @@ import (
 	"path/filepath"
 	"regexp"
 	"slices"
-	"strconv"
 	"strings"
 	"syscall"
 	"testing"
@@ -43,7 +41,7 @@ func TestProgram(t *testing.T) {
 		"put": testPut, "put during a boot": testPutDuringABoot, "put fails": testPutFails, "put loses an answer": testPutLosesAnAnswer,
 		"put input": testPutInput, "put policy": testPutPolicy, "put profile": testPutProfile, "put interrupted": testPutInterrupted,
 		"put on a terminal": testPutOnATerminal, "check": testCheck,
-		"doctor": testDoctor, "clean": testClean,
+		"doctor": testDoctor, "clean": testClean, "idle exit": testIdleExit, "no idle exit": testNoIdleExit,
 	} {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()
@@ -227,10 +225,9 @@ func testGzipBomb(p program) {
 		arrange(cloud)
 		d.Start(p)
 		s := d.AwaitStatus(p, "the refusal", func(s status.Status) bool { return s.State != status.Waiting })
-		memory, _ := os.ReadFile(fmt.Sprintf("/proc/%d/status", d.PID()))
-		peakKiB, _ := strconv.Atoi(regexp.MustCompile(`VmHWM:\s*(\d+)`).FindStringSubmatch(string(memory))[1])
-		p.Logf("%s: %d MiB resident at peak, refused after %.2f s", name, peakKiB>>10, s.PhaseSeconds[status.PhaseTotal])
-		if s.Error == nil || s.Error.Code != fault.PayloadTooLarge || peakKiB >= 100<<10 {
+		peak := d.PeakMemory()
+		p.Logf("%s: %d MiB resident at peak, refused after %.2f s", name, peak>>20, s.PhaseSeconds[status.PhaseTotal])
+		if s.Error == nil || s.Error.Code != fault.PayloadTooLarge || peak >= 100<<20 {
 			p.Errorf("%s: got %s", name, s.Summary())
 		}
 	}

@@ -87,3 +87,26 @@ func TestPlainUserDataArrivesUnchanged(t *testing.T) {
 		}
 	})
 }
+
+func TestIdleDaemonExitsAndTheSocketBringsItBack(t *testing.T) {
+	onEach(t, guests, func(n *node) {
+		n.write(settingsFile, "idle_exit: 2s\n")
+		expectSameNode := n.bootstrap()
+		before := n.run("curl -fsS 127.0.0.1:169/status")
+		n.awaitNoDaemon()
+		n.expectIn("systemctl status", n.run("systemctl status --full --lines=0 bootseed || true"), "inactive", `Status: "ready: serving capa`)
+		n.expect("the status", n.run("curl -fsS 127.0.0.1:169/status"), before)
+		n.awaitNoDaemon()
+		n.expectIn("the metrics", n.run("curl -fsS 127.0.0.1:169/metrics"), `bootseed_state{state="ready"} 1`, `phase="fetch"`)
+		n.awaitNoDaemon()
+
+		// Without its cache, cloud-init crawls again, as it does for a new NIC.
+		n.cloud.Change(func(i *fakeaws.Instance) { i.MetaData = map[string]string{"instance-type": "changed.large"} })
+		n.run("cd /var/lib/cloud/instance; rm obj.pkl user-data.txt; cloud-init init")
+		n.expectIn("cloud-init's meta-data", n.run("cat /run/cloud-init/instance-data.json"), "changed.large")
+		n.expect("user-data", n.userData(), string(payload(fakeaws.SecretsManager, "a")))
+		n.awaitNoDaemon()
+		n.expect("restarts after a failure", n.run("systemctl show --value -p NRestarts bootseed"), "0")
+		expectSameNode()
+	})
+}

@@ -10,7 +10,8 @@ cache=${BOOTSEED_GUEST_CACHE:-/var/cache/bootseed-guests}
 case $suite in
 bullseye) packages=isc-dhcp-client ;;
 bookworm) packages=isc-dhcp-client,systemd-resolved ;;
-trixie | forky) packages=dhcpcd-base,systemd-resolved ;;
+trixie) packages=dhcpcd-base,systemd-resolved ;;
+forky) packages=dhcpcd-base,systemd-resolved,mount ;;
 *)
 	echo "build-guest.sh: unknown suite '$suite'; use bullseye, bookworm, trixie or forky" >&2
 	exit 2

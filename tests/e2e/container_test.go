@@ -36,6 +36,9 @@ func (c *container) start(n *node, console *os.File) {
 		n.Fatal(err)
 	}
 	sandbox.Await(n, "cloud-init to finish", func() bool {
+		if sandbox.HasExited(c.nspawn.Process.Pid) {
+			n.Fatal("the container has ended")
+		}
 		if c.initPID == 0 {
 			pid, _ := exec.Command("pgrep", "--parent", strconv.Itoa(c.nspawn.Process.Pid), "--exact", "systemd").Output()
 			c.initPID, _ = strconv.Atoi(strings.TrimSpace(string(pid)))

@@ -113,6 +113,11 @@ func (n *node) awaitSecretsGone() {
 	sandbox.Await(n, "the secrets to be deleted", func() bool { return len(n.cloud.SecretNames()) == 0 && n.status().PendingDeletes == 0 })
 }
 
+func (n *node) awaitNoDaemon() {
+	n.Helper()
+	sandbox.Await(n, "the idle daemon to exit", func() bool { _, code := n.try("pgrep --exact bootseed"); return code == 1 })
+}
+
 func (n *node) instanceID() string {
 	return strings.TrimSpace(n.read("var/lib/cloud/data/instance-id"))
 }

@@ -56,7 +56,7 @@ func (n *node) applyTwice(play func(map[string]any) (string, error), variables m
 			n.Fatalf("ansible-playbook: %v, with changed=0 wanted: %v\n%s", err, changesNothing, output)
 		}
 	}
-	n.expect("patches left in cloud-init", n.run("dpkg --verify cloud-init; grep -rl Kubernetes /etc/cloud; find /"+cloudInitSource+" -name '*Kubernetes.py' -o -name feature_overrides.py"), "")
+	n.expect("patches left in cloud-init", n.run("dpkg --verify cloud-init; grep -rl Kubernetes /etc/cloud || true; find /"+cloudInitSource+" -name '*Kubernetes.py' -o -name feature_overrides.py"), "")
 	n.expect("state baked into the image", n.run("ls -A /var/lib/bootseed"), "")
 	n.run("cloud-init clean --logs; rm -rf /var/lib/cloud")
 }

@@ -50,7 +50,7 @@ func TestUpgradeOnALiveNode(t *testing.T) {
 		n.write(settingsFile, "deadline: 3m\n")
 		expectSameNode := n.bootstrap()
 		const mainPID = "systemctl show --value -p MainPID bootseed"
-		before := n.run(mainPID)
+		before := n.run(newToken + " >/dev/null; " + mainPID)
 		n.run(`cd /root; dpkg-deb -R bootseed.deb next; sed -i 's/^Version: .*/&+1/' next/DEBIAN/control
 			dpkg-deb -Znone -b next next.deb; dpkg -i next.deb`)
 		n.expect("the old daemon still runs", n.run(mainPID) == before, false)

@@ -93,7 +93,9 @@ func (v *vm) readFile(_ *node, path string) string {
 
 func TestVMFirstBootThenAHotPluggedNIC(t *testing.T) {
 	onVM(t, func(n *node, v *vm) {
+		n.write(settingsFile, "idle_exit: 10s\n")
 		expectSameNode := n.bootstrap()
+		n.awaitNoDaemon()
 		n.expectRan("a", "a")
 		n.expectIn("the serial port", n.console(), "bootseed: ready: serving capa user-data")
 

@@ -1,8 +1,10 @@
 package sandbox
 
 import (
+	"fmt"
 	"net"
 	"net/http"
+	"os"
 	"os/exec"
 	"strings"
 	"sync"
@@ -20,6 +22,12 @@ func Background(t testing.TB, cmd *exec.Cmd) (stop func()) {
 	stop = sync.OnceFunc(func() { _ = cmd.Process.Kill(); _ = cmd.Wait() })
 	t.Cleanup(stop)
 	return stop
+}
+
+// HasExited reports whether a child has ended, without collecting it.
+func HasExited(pid int) bool {
+	stat, err := os.ReadFile(fmt.Sprintf("/proc/%d/stat", pid))
+	return err != nil || strings.Contains(string(stat), ") Z ")
 }
 
 // Server runs an HTTP server on a free loopback port, which replaces PORT in args.

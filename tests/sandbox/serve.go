@@ -4,12 +4,15 @@ import (
 	"bytes"
 	"context"
 	"encoding/json"
+	"fmt"
 	"net"
 	"net/http"
 	"os"
 	"os/exec"
 	"path/filepath"
 	"slices"
+	"strconv"
+	"strings"
 	"syscall"
 	"testing"
 
@@ -102,6 +105,17 @@ func (d *Daemon) Stop(signal syscall.Signal) *os.ProcessState {
 		_ = d.process.Wait()
 	}
 	return d.process.ProcessState
+}
+
+// Exited reports whether the process has ended by itself.
+func (d *Daemon) Exited() bool { return HasExited(d.PID()) }
+
+// PeakMemory is the most that the process has had resident, in bytes.
+func (d *Daemon) PeakMemory() int {
+	text, _ := os.ReadFile(fmt.Sprintf("/proc/%d/status", d.PID()))
+	_, rest, _ := strings.Cut(string(text), "VmHWM:")
+	kib, _ := strconv.Atoi(strings.Fields(rest)[0])
+	return kib << 10
 }
 
 // AwaitStatus polls /status until done accepts it.
