@@ -33,7 +33,7 @@ func (g *Gate) startDeleting(ctx context.Context, id string, refs []userdata.Ref
 func (r resolver) deleteAll(ctx context.Context, id string, pending []userdata.Ref) {
 	instance, start, total := r.State.Instance(id), time.Now(), len(pending)
 	deleted, _ := instance.LoadDeleted()
-	soon := retry.Backoff{Next: 250 * time.Millisecond, Max: 30 * time.Second}
+	soon := retry.Backoff{Next: 250 * time.Millisecond, Max: time.Minute}
 	// A denial may be lifted, but each try costs a CloudTrail event.
 	seldom := retry.Backoff{Next: 30 * time.Second, Max: time.Hour}
 	for {

@@ -116,14 +116,12 @@ func (r resolver) fetch(ctx context.Context, refs []userdata.Ref) ([]secret.Byte
 	defer r.Status.Time(status.PhaseFetch)()
 	values, errs := make([]secret.Bytes, len(refs)), make([]error, len(refs))
 	var total atomic.Int64
+	turn := make(chan struct{}, 1)
 	group, groupCtx := errgroup.WithContext(ctx)
 	group.SetLimit(concurrentReads)
 	for i, ref := range refs {
 		group.Go(func() error {
-			errs[i] = r.retry(groupCtx, func() (err error) {
-				values[i], err = r.Store.Get(groupCtx, ref)
-				return err
-			})
+			values[i], errs[i] = r.fetchOne(groupCtx, ref, turn)
 			if total.Add(int64(len(values[i].Reveal()))) > maxFetchedBytes {
 				return userdata.OverSizeLimit(ref.String())
 			}
@@ -136,6 +134,26 @@ func (r resolver) fetch(ctx context.Context, refs []userdata.Ref) ([]secret.Byte
 		err = cmp.Or(errs...)
 	}
 	return values, err
+}
+
+// fetchOne waits for its turn once it has been throttled. A node that asks for
+// one chunk at a time wastes fewer of the fleet's calls, and is whole sooner.
+func (r resolver) fetchOne(ctx context.Context, ref userdata.Ref, turn chan struct{}) (value secret.Bytes, err error) {
+	hasTurn := false
+	err = r.retry(ctx, func() (err error) {
+		if value, err = r.Store.Get(ctx, ref); err != nil && !hasTurn && fault.From(err).Code == fault.Throttled {
+			select {
+			case turn <- struct{}{}:
+				hasTurn = true
+			case <-ctx.Done():
+			}
+		}
+		return err
+	})
+	if hasTurn {
+		<-turn
+	}
+	return value, err
 }
 
 func (r resolver) readRegion(ctx context.Context) (string, error) {

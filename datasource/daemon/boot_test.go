@@ -290,7 +290,7 @@ func TestUnwritableTextfileIsAWarning(t *testing.T) {
 	m.expectWarning("absent/bootseed.prom", "ReadWritePaths")
 }
 
-// BenchmarkFirstBoot times the daemon from its start to the end of a crawl.
+// BenchmarkFirstBoot is for profiles: it runs from the daemon's start to the end of a crawl.
 func BenchmarkFirstBoot(b *testing.B) {
 	m := newMachine(b)
 	for i := 0; b.Loop(); i++ {

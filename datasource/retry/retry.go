@@ -46,7 +46,10 @@ func Do(ctx context.Context, onRetry func(*fault.Fault), attempt func() error) e
 		case ended(ctx):
 			return f
 		}
-		last = f
+		if last = f; f.Code == fault.Throttled {
+			// A quota is shared, so quick retries only add to the queue. Tuned on the fleet benchmark.
+			backoff = Backoff{Next: max(backoff.Next, 500*time.Millisecond), Max: 10 * time.Second}
+		}
 		onRetry(f)
 		if !backoff.Wait(ctx) {
 			return last
