@@ -108,7 +108,7 @@ func (o Options) publish(ctx context.Context, recorder *status.Recorder, meters 
 			recorder.Withdraw("textfile")
 		} else {
 			// Without the temporary file's random name, a repeat is no change and wakes nobody.
-			recorder.Warn("textfile", "cannot write %s (%v). Fix: create its directory and add it to ReadWritePaths of bootseed.service.",
+			recorder.Warn("textfile", "cannot write %s (%v). Fix: create its directory, owned by root, and add it to ReadWritePaths of bootseed.service.",
 				o.Config.Textfile, cmp.Or(errors.Unwrap(err), err))
 		}
 	}

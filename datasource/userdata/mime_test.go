@@ -92,3 +92,12 @@ func TestMIMEDepthLimit(t *testing.T) {
 	_, err := userdata.Parse([]byte(document("outer", raw)))
 	expectFault(t, "one deeper", err, fault.PayloadTooLarge, "limit of 8")
 }
+
+// Karpenter wraps user-data that is not MIME in a script part, ahead of its own.
+func TestPointerInKarpentersScriptPart(t *testing.T) {
+	const header = "Content-Type: text/x-shellscript; charset=\"us-ascii\"\n\n"
+	served := mustAssemble(t, document("//", header+onePointer, header+"#!/bin/bash\n"), []byte(payload))
+	if got := leaves(t, served); len(got) != 2 || got[0].body != payload || !strings.HasPrefix(got[0].header.Get("Content-Type"), "text/plain") {
+		t.Errorf("got:\n%s", served)
+	}
+}

@@ -11,7 +11,7 @@ case $suite in
 bullseye) packages=isc-dhcp-client ;;
 bookworm) packages=isc-dhcp-client,systemd-resolved ;;
 trixie) packages=dhcpcd-base,systemd-resolved ;;
-forky) packages=dhcpcd-base,systemd-resolved,mount ;;
+forky) packages=dhcpcd-base,systemd-resolved,mount,passwd,login ;;
 *)
 	echo "build-guest.sh: unknown suite '$suite'; use bullseye, bookworm, trixie or forky" >&2
 	exit 2

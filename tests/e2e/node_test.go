@@ -53,6 +53,7 @@ func newNode(t *testing.T, g guest, network *vpc) *node {
 		ln -sf ../run/systemd/resolve/stub-resolv.conf /etc/resolv.conf; systemctl enable systemd-networkd systemd-resolved`)
 	n.write(containerConfig, "growpart: {mode: 'off'}\nresize_rootfs: false\nlocale: false\nupdates: {network: {when: [boot-new-instance]}}\n")
 	n.write(containerNetwork, "[Match]\nName=eth0\n[Network]\nDHCP=ipv4\nLinkLocalAddressing=no\nIPv6AcceptRA=no\n")
+	n.write("etc/systemd/system/netplan-configure.service.d/no-udev.conf", "[Service]\nExecStartPost=\n")
 	if version := n.chroot(`dpkg-query -W -f '${Version}' cloud-init; dpkg --verify cloud-init`); !strings.HasPrefix(version, g.cloudInit+"-") || strings.Contains(version, "\n") {
 		t.Fatalf("want unpatched cloud-init %s, have %s", g.cloudInit, version)
 	}
