@@ -15,7 +15,9 @@ import (
 const (
 	// resolverLead is all that a dead resolver costs.
 	resolverLead = 25 * time.Millisecond
-	addressLead  = 250 * time.Millisecond
+	// net/http goes on dialling after its request has given up.
+	connectTimeout = 10 * time.Second
+	addressLead    = 250 * time.Millisecond
 )
 
 // Dialer opens TCP connections, resolving names with its resolvers in order.
@@ -29,7 +31,7 @@ type Dialer struct {
 
 // NewDialer returns a dialer that is safe for concurrent use.
 func NewDialer(resolvers []Resolver) *Dialer {
-	return &Dialer{resolvers: resolvers, connect: new(net.Dialer).DialContext, lookups: map[question]*lookup{}}
+	return &Dialer{resolvers: resolvers, connect: (&net.Dialer{Timeout: connectTimeout}).DialContext, lookups: map[question]*lookup{}}
 }
 
 // DialContext has the signature that http.Transport wants.

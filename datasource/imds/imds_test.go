@@ -6,6 +6,8 @@ import (
 	"strings"
 	"sync/atomic"
 	"testing"
+	"testing/synctest"
+	"time"
 
 	"bootseed/internal/datasource/fakeaws"
 )
@@ -36,4 +38,28 @@ func TestTheAddressThatAnswersIsFoundAndKept(t *testing.T) {
 	if err == nil || !strings.Contains(err.Error(), dead.URL) || !strings.Contains(err.Error(), live.URL) {
 		t.Errorf("want both addresses named, got %v", err)
 	}
+}
+
+// silentIPv4 answers in memory, and only at the second address.
+type silentIPv4 struct{ *fakeaws.Cloud }
+
+func (s silentIPv4) RoundTrip(request *http.Request) (*http.Response, error) {
+	if request.URL.Host == "v4.test" {
+		<-request.Context().Done()
+		return nil, request.Context().Err()
+	}
+	recorder := httptest.NewRecorder()
+	s.ServeIMDS(recorder, request)
+	return recorder.Result(), nil
+}
+
+func TestASilentAddressCostsItsLeadOnce(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		client, start := Over(silentIPv4{fakeaws.New()}, "http://v4.test", "http://v6.test"), time.Now()
+		for range 3 {
+			if _, found, err := client.Get(t.Context(), "meta-data/instance-id"); !found || time.Since(start) != addressLead {
+				t.Errorf("found: %v, %v after %v", found, err, time.Since(start))
+			}
+		}
+	})
 }

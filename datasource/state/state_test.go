@@ -10,6 +10,7 @@ import (
 	"bootseed/internal/datasource/fault"
 	"bootseed/internal/datasource/metadata"
 	"bootseed/internal/datasource/state"
+	"bootseed/internal/datasource/status"
 	"bootseed/internal/datasource/userdata"
 )
 
@@ -38,6 +39,8 @@ func TestFormatOneOpensWhole(t *testing.T) {
 	expect(deleted, err, refs[1:])
 	rescue, err := instance.LoadRescue()
 	expect(rescue, err, &state.Rescue{BootID: "boot", Source: userdata.SourcePointer, Cause: *fault.New(fault.Throttled, "why", "fix")})
+	idle, err := state.Dir("testdata/v1").LoadIdle()
+	expect(idle, err, &state.Idle{Circumstances: "boot", Status: status.Status{State: status.Ready, InstanceID: "i-1", Warnings: []string{"w"}}})
 }
 
 func TestAnyDamageIsNoticed(t *testing.T) {

@@ -3,14 +3,15 @@
 package e2e
 
 import (
+	"cmp"
 	"fmt"
 	"net"
-	"net/http"
 	"os"
 	"os/exec"
 	"path/filepath"
 	"strings"
 	"testing"
+	"time"
 
 	"bootseed/internal/datasource/fakeaws"
 	"bootseed/internal/datasource/fault"
@@ -18,7 +19,9 @@ import (
 	"bootseed/internal/tests/sandbox"
 )
 
-// vm boots a disk in QEMU, with KVM if there is any, and is reached over SSH.
+const emulatedBoot = 15 * time.Minute
+
+// vm boots a disk in QEMU, and is reached over SSH.
 type vm struct {
 	dir, address string
 	qemu         *exec.Cmd
@@ -46,7 +49,8 @@ func (v *vm) powerOn(n *node, console *os.File) {
 	if _, err := os.Stat(v.path("disk")); err != nil {
 		sandbox.Command(n, "mke2fs", "-q", "-t", "ext4", "-d", n.root, v.path("disk"), "2G")
 	}
-	v.qemu = exec.Command("qemu-system-x86_64", "-accel", "kvm", "-accel", "tcg", "-cpu", "max", "-m", "1G", "-nodefaults", "-display", "none", "-no-reboot",
+	// KVM only on request: under nested virtualisation it can open, and then fail.
+	v.qemu = exec.Command("qemu-system-x86_64", "-accel", cmp.Or(os.Getenv("BOOTSEED_QEMU_ACCEL"), "tcg"), "-m", "1G", "-nodefaults", "-display", "none", "-no-reboot",
 		"-serial", "stdio", "-monitor", "unix:"+v.path("monitor")+",server,nowait", "-device", "virtio-rng-pci",
 		"-smbios", "type=1,manufacturer=Amazon EC2,uuid="+n.uuid()+",serial="+n.uuid(),
 		"-kernel", filepath.Join(n.root, "vmlinuz"), "-initrd", filepath.Join(n.root, "initrd.img"), "-append", "root=/dev/vda ro console=ttyS0",
@@ -61,8 +65,7 @@ func (v *vm) powerOn(n *node, console *os.File) {
 
 func (v *vm) start(n *node, console *os.File) {
 	v.powerOn(n, console)
-	sandbox.Await(n, "cloud-init to start", func() bool { return strings.Contains(n.console(), "running 'init-local'") })
-	sandbox.Await(n, "cloud-init to finish", func() bool { return strings.Contains(n.console(), " finished at ") })
+	sandbox.AwaitWithin(n, emulatedBoot, "cloud-init to finish", func() bool { return strings.Contains(n.console(), " finished at ") })
 	sandbox.Await(n, "SSH", func() bool { return v.command("true").Run() == nil })
 }
 
@@ -110,7 +113,7 @@ func TestVMFirstBootThenAHotPluggedNIC(t *testing.T) {
 		defer monitor.Close()
 		fmt.Fprintln(monitor, "device_add virtio-net-pci,romfile=,netdev=second,mac="+secondMAC)
 		// cloud-init writes a NIC's configuration only if the meta-data lists it.
-		sandbox.Await(n, "the new NIC's address", func() bool {
+		sandbox.AwaitWithin(n, emulatedBoot, "the new NIC's address", func() bool {
 			output, _ := n.try("grep " + secondMAC + " /etc/netplan/50-cloud-init.yaml && ip -brief address")
 			return strings.Contains(output, secondIP)
 		})
@@ -132,27 +135,17 @@ func TestVMDiagnosisOnTheSerialPort(t *testing.T) {
 func TestVMPowerCutOnceTheSecretsAreDeleted(t *testing.T) {
 	onVM(t, func(n *node, v *vm) {
 		n.launch(fakeaws.SecretsManager, "a")
-		gone := make(chan struct{}, 1)
-		n.cloud.Intercept(func(call fakeaws.Call, normal http.HandlerFunc) http.HandlerFunc {
-			return func(w http.ResponseWriter, r *http.Request) {
-				if normal(w, r); call.IsDelete() && len(n.cloud.SecretNames()) == 0 && len(gone) == 0 {
-					gone <- struct{}{}
-				}
-			}
-		})
 		console, err := os.Create(n.consoleFile)
 		if err != nil {
 			n.Fatal(err)
 		}
 		defer console.Close()
 		v.powerOn(n, console)
-		sandbox.Await(n, "the first delete", func() bool { return len(n.cloud.SecretNames()) < 3 })
-		<-gone
+		sandbox.AwaitWithin(n, emulatedBoot, "the deletes", func() bool { return len(n.cloud.SecretNames()) == 0 })
 		_ = v.qemu.Process.Kill() // all that the guest has not flushed is lost
 		n.awaitExit(v.qemu)
 		v.qemu = nil
 		n.expect("cloud-init got as far as its modules", strings.Contains(n.console(), "running 'modules:"), false)
-		n.cloud.Intercept(nil)
 
 		n.boot()
 		n.expectCleanBoot()

@@ -131,8 +131,14 @@ func Command(t testing.TB, name string, args ...string) string {
 // Await polls until done. Its limit only ends a hang; it measures nothing.
 func Await(t testing.TB, what string, done func() bool) {
 	t.Helper()
+	AwaitWithin(t, 3*time.Minute, what, done)
+}
+
+// AwaitWithin is Await for what can be slower, such as an emulated boot.
+func AwaitWithin(t testing.TB, patience time.Duration, what string, done func() bool) {
+	t.Helper()
 	pause := time.Millisecond
-	for limit := time.Now().Add(3 * time.Minute); !done(); pause = min(2*pause, 200*time.Millisecond) {
+	for limit := time.Now().Add(patience); !done(); pause = min(2*pause, 200*time.Millisecond) {
 		if time.Now().After(limit) {
 			t.Fatalf("gave up waiting for %s", what)
 		}
