@@ -29,7 +29,7 @@ func (n *node) expectRescue(code fault.Code, mentions ...string) {
 	}
 	words := "failed: " + s.Error.Error()
 	n.expectIn("the diagnosis", words, mentions...)
-	n.expectIn("the console", n.console(), "bootseed: "+words, "bootseed: rescue:")
+	n.expectIn("the console", n.console(), "bootseed[PID]: "+words, "bootseed[PID]: rescue:")
 	n.expectIn("the journal", n.run("journalctl -b -u bootseed -p err -o cat"), words)
 	n.expectIn("systemctl status", n.run("systemctl status --full --lines=0 bootseed"), words)
 	if n.guest != bullseye { // which has no such command
@@ -52,7 +52,7 @@ func TestDeniedNodeIsRescuedAndRecoversWithAReboot(t *testing.T) {
 		n.write(settingsFile, "deadline: 12s\n")
 		n.boot()
 		n.expectRescue(fault.AccessDenied, mentions...)
-		n.expectIn("the console", n.console(), "bootseed: waiting: access-denied", "of at most 12s")
+		n.expectIn("the console", n.console(), "bootseed[PID]: waiting: access-denied", "of at most 12s")
 		n.expect("login with the key pair", n.run("ssh -q -i /root/key-pair -o StrictHostKeyChecking=no -o BatchMode=yes debian@127.0.0.1 whoami"), "debian")
 
 		n.write(settingsFile, "deadline: 2s\n")

@@ -21,7 +21,7 @@ func TestFallbackWhenOnlyTheLeasesDNSWorks(t *testing.T) {
 		n.launch(fakeaws.SecretsManager, "a")
 		n.boot()
 		n.expectBootByFallback()
-		n.expectIn("the console", n.console(), "bootseed: refused cloud-init's local stage", "dns-failed: cannot resolve "+apiHost(fakeaws.SecretsManager))
+		n.expectIn("the console", n.console(), "bootseed[PID]: refused cloud-init's local stage", "dns-failed: cannot resolve "+apiHost(fakeaws.SecretsManager))
 		n.expectRan("a", "a")
 		n.awaitSecretsGone()
 

@@ -166,10 +166,13 @@ func (n *node) run(script string) string {
 // console is this boot's serial console, as get-console-output would show it.
 func (n *node) console() string {
 	text, _ := os.ReadFile(n.consoleFile)
-	return processID.ReplaceAllString(string(text), "bootseed: ")
+	return processID.ReplaceAllString(colour.ReplaceAllString(string(text), ""), "bootseed[PID]: ")
 }
 
-var processID = regexp.MustCompile(`bootseed\[\d+\]: `)
+var (
+	processID = regexp.MustCompile(`bootseed\[\d+\]: `)
+	colour    = regexp.MustCompile("\x1b\\[[0-9;:]*m")
+)
 
 func lastLines(text string, count int) string {
 	lines := strings.Split(text, "\n")

@@ -95,6 +95,6 @@ func TestUnitsWorkWithoutTheNewerDirectives(t *testing.T) {
 		}
 		n.bootstrap()
 		n.expectRan("a", "a")
-		n.expectIn("the console", n.console(), "bootseed: ready:")
+		n.expectIn("the console", n.console(), "bootseed[PID]: ready:")
 	})
 }

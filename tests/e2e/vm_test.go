@@ -36,6 +36,8 @@ func onVM(t *testing.T, scenario func(*node, *vm)) {
 		n.write("root/.ssh/authorized_keys", string(publicKey))
 		n.write("etc/fstab", "/dev/vda / ext4 defaults 0 1\n")
 		n.write(containerConfig, "growpart: {mode: 'off'}\nlocale: false\n")
+		// cloud-init's hotplug rule is only for the drivers that EC2 has.
+		n.write("etc/udev/rules.d/89-as-on-ec2.rules", `SUBSYSTEM=="net", ENV{ID_NET_DRIVER}=="virtio_net", ENV{ID_NET_DRIVER}="ena"`+"\n")
 		n.chroot("rm /" + containerNetwork)
 		sandbox.Command(n, "sh", "-ec", `for tap in tap0 tap1; do ip tuntap add $tap mode tap; ip link set $tap master "$1" up; done`, "-", bridge)
 		n.hardware = v
@@ -100,7 +102,7 @@ func TestVMFirstBootThenAHotPluggedNIC(t *testing.T) {
 		expectSameNode := n.bootstrap()
 		n.awaitNoDaemon()
 		n.expectRan("a", "a")
-		n.expectIn("the serial port", n.console(), "bootseed: ready: serving capa user-data")
+		n.expectIn("the serial port", n.console(), "bootseed[PID]: ready: serving capa user-data")
 
 		nic := "network/interfaces/macs/" + secondMAC + "/"
 		n.cloud.Change(func(i *fakeaws.Instance) {
