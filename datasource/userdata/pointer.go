@@ -97,7 +97,7 @@ func parseFrom(from string) (Ref, error) {
 		store, name = parsed.Service, from
 	}
 	ref := Ref{Store: Store(strings.ToLower(store)), Name: name}
-	valid := (ref.Store == SecretsManager || ref.Store == SSM) && validName.MatchString(name)
+	valid := (ref.Store == SecretsManager || ref.Store == SSM) && validName.MatchString(name) && strings.Trim(name, "/") != ""
 	if strings.HasPrefix(name, "arn:") {
 		parsed, err := arn.Parse(name)
 		valid = valid && err == nil && Store(parsed.Service) == ref.Store && validRegion.MatchString(parsed.Region)

@@ -15,7 +15,7 @@ import (
 
 const (
 	dropIn    = "/etc/cloud/cloud.cfg.d/99_bootseed.cfg"
-	reinstall = "install the bootseed package again"
+	reinstall = "install or reinstall the bootseed package"
 )
 
 // cloudConfig is one of cloud-init's system configuration files.
