@@ -7,6 +7,7 @@ import (
 	"net/http"
 	"os"
 	"path/filepath"
+	"regexp"
 	"strconv"
 	"strings"
 	"sync/atomic"
@@ -25,8 +26,8 @@ type contender struct {
 	name    string
 	prepare func(n *node, payload []byte)
 	// inHand is the file that appears once the payload has been fetched, if it is.
-	inHand              string
-	toRuncmd, toPayload measure.Sample
+	inHand                                string
+	toRuncmd, toPayload, crawl, daemonCPU measure.Sample
 }
 
 func contenders() []*contender {
@@ -58,6 +59,8 @@ func (n *node) changedAt(path string) time.Time {
 	return time.Unix(0, file.Ctim.Nano()+tick.Nano())
 }
 
+var crawlTime = regexp.MustCompile(`Crawl of metadata service took ([\d.]+) seconds`)
+
 func (c *contender) boot(t *testing.T, g guest, network *vpc) {
 	n := newNode(t, g, network)
 	defer n.powerOff()
@@ -77,8 +80,14 @@ func (c *contender) boot(t *testing.T, g guest, network *vpc) {
 	if c.inHand != "" {
 		c.toPayload = append(c.toPayload, 1000*n.changedAt(c.inHand).Sub(*firstContact.Load()).Seconds())
 	}
+	// These say where a difference comes from, and are far less noisy than the boot.
+	if crawl := crawlTime.FindStringSubmatch(n.read("var/log/cloud-init.log")); crawl != nil {
+		seconds, _ := strconv.ParseFloat(crawl[1], 64)
+		c.crawl = append(c.crawl, 1000*seconds)
+	}
 	if c.name == "bootseed" {
-		n.Logf("phases: %v", n.status().PhaseSeconds)
+		nanoseconds, _ := strconv.ParseFloat(n.run(`awk '{sum += $1} END {printf "%.0f", sum}' /proc/$(pgrep --exact bootseed)/task/*/schedstat`), 64)
+		c.daemonCPU = append(c.daemonCPU, nanoseconds/1e6)
 	}
 }
 
@@ -91,13 +100,17 @@ func TestBenchBoots(t *testing.T) {
 		for _, c := range contenders() {
 			c.boot(t, g, network) // to fill the page cache
 		}
-		measure.Interleave(len(all), func(i int) { all[i].boot(t, g, network) })
+		// The first two differ by less than a boot's noise, so they get three boots a round.
+		turns := []*contender{all[0], all[1], all[0], all[1], all[0], all[1], all[2]}
+		measure.Interleave(len(turns), func(i int) { turns[i].boot(t, g, network) })
 		for _, c := range all {
 			t.Logf("%s: seconds to runcmd: %v", c.name, c.toRuncmd)
+			t.Logf("%s: ms of cloud-init's crawl: %v", c.name, c.crawl)
 			if c.inHand != "" {
 				t.Logf("%s: ms from the first connection to the payload in hand: %v", c.name, c.toPayload)
 			}
 		}
+		t.Logf("bootseed: ms of processor time: %v", all[1].daemonCPU)
 		measure.Report(t, "payload in hand, the boothook against bootseed", all[2].toPayload.Median()/all[1].toPayload.Median(), ">=", 100)
 		measure.Report(t, "boot to runcmd, bootseed against plain", all[1].toRuncmd.Median()/all[0].toRuncmd.Median(), "<=", 1.05)
 		writeFile(t, fromMake(t, "BOOTSEED_CHART"), chart(all))
@@ -132,8 +145,8 @@ func chart(all []*contender) string {
 	var svg strings.Builder
 	fmt.Fprintf(&svg, `<svg xmlns="http://www.w3.org/2000/svg" width="680" height="%d" font-family="sans-serif" font-size="14">
 <rect width="100%%" height="100%%" fill="white"/>
-<text x="%d" y="24">Seconds from boot to runcmd (bar: median; dots: %d boots each)</text>
-`, 50+rowHeight*len(all), left, measure.Rounds())
+<text x="%d" y="24">Seconds from boot to runcmd (bar: median; dots: each boot)</text>
+`, 50+rowHeight*len(all), left)
 	for i, c := range all {
 		y, colour := 40+rowHeight*i, map[bool]string{true: "#4c9be8", false: "#c4c9cf"}[c.name == "bootseed"]
 		fmt.Fprintf(&svg, `<text x="%d" y="%d" text-anchor="end">%s</text>`+"\n", left-10, y+21, c.name)
