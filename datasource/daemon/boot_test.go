@@ -169,9 +169,12 @@ func TestWhatTimeMendsIsRetried(t *testing.T) {
 			m.expectServed(payload)
 			m.expect("error once ready", m.status().Error, (*fault.Fault)(nil))
 			_, metrics := m.get("/metrics")
-			for _, code := range []fault.Code{fault.NoInstanceRole, fault.AccessDenied, fault.Throttled, fault.SecretNotFound, fault.StoreError, fault.EndpointUnreachable} {
-				m.expectIn("the metrics", metrics, fmt.Sprintf("bootseed_retries_total{code=%q} %d\n", code, max(1, m.status().Retries[code])))
+			for _, code := range []fault.Code{fault.AccessDenied, fault.Throttled, fault.SecretNotFound, fault.StoreError, fault.EndpointUnreachable} {
+				m.expectIn("the metrics", metrics, fmt.Sprintf("bootseed_retries_total{code=%q} 1\n", code))
 			}
+			// Once, or twice if a chunk's read got to IMDS ahead of the early fetch.
+			roleRetries := min(max(m.status().Retries[fault.NoInstanceRole], 1), 2)
+			m.expectIn("the metrics", metrics, fmt.Sprintf("bootseed_retries_total{code=%q} %d\n", fault.NoInstanceRole, roleRetries))
 		})
 	}
 }
