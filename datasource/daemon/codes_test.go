@@ -1,10 +1,8 @@
 package daemon_test
 
 import (
-	"crypto/tls"
 	"fmt"
 	"io"
-	"log"
 	"net"
 	"net/http"
 	"net/http/httptest"
@@ -43,11 +41,7 @@ func useName(m *machine, scheme, address string, known bool) {
 }
 
 func useTLS(m *machine, notBefore time.Time, name string, trusted bool) {
-	certificate, pem := sandbox.Certificate(m, notBefore, name)
-	server := httptest.NewUnstartedServer(http.HandlerFunc(m.cloud.ServeAPI))
-	server.TLS, server.Config.ErrorLog = &tls.Config{Certificates: []tls.Certificate{certificate}}, log.New(io.Discard, "", 0)
-	server.StartTLS()
-	m.Cleanup(server.Close)
+	server, pem := sandbox.TLSServer(m, m.cloud.ServeAPI, notBefore, name)
 	useName(m, "https", server.Listener.Addr().String(), true)
 	if trusted {
 		m.settings.AWS.CABundle = pem

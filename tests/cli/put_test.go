@@ -6,7 +6,6 @@ import (
 	"encoding/json"
 	"fmt"
 	"io"
-	"math/rand/v2"
 	"net/http"
 	"net/http/httptest"
 	"os"
@@ -42,8 +41,7 @@ func (p program) uploader() uploader {
 
 // large takes four chunks in the store.
 func large(store, label string) string {
-	noise := make([]byte, map[string]int{fakeaws.SecretsManager: 200000, fakeaws.SSM: 10000}[store])
-	_, _ = rand.NewChaCha8([32]byte{}).Read(noise)
+	noise := sandbox.Noise(map[string]int{fakeaws.SecretsManager: 200000, fakeaws.SSM: 10000}[store])
 	return fmt.Sprintf("#cloud-config\nhostname: %s\n# %s\n", label, base64.StdEncoding.EncodeToString(noise))
 }
 
@@ -257,8 +255,7 @@ func testPutInput(p program) {
 	}
 	u.finish(u.command(payload, "--name", "a b"), 1, "pass --name")
 	u.finish(u.command(payload, "--tag", "a"), 2, "KEY=VALUE")
-	noise := make([]byte, 800000)
-	_, _ = rand.NewChaCha8([32]byte{}).Read(noise)
+	noise := sandbox.Noise(800000)
 	u.finish(u.command(fmt.Sprintf("#!/bin/sh\n# %x\n", noise), "--store", "ssm"), 1, "at most 256", "--store secretsmanager")
 	if calls := u.cloud.TakeAPICalls(); len(calls) > 0 {
 		p.Errorf("bad input led to %v", calls)

@@ -6,7 +6,6 @@ import (
 	"encoding/base64"
 	"encoding/json"
 	"fmt"
-	"math/rand/v2"
 	"strings"
 
 	"bootseed/internal/datasource/fakeaws"
@@ -19,8 +18,7 @@ const canary = "CANARY-3f9a1c-never-to-be-seen"
 // payload is shaped like CABPK's output, and large enough for three chunks at
 // CAPA's real sizes. Its commands append label to a file each.
 func payload(service, label string) []byte {
-	noise := make([]byte, map[string]int{fakeaws.SecretsManager: 16000, fakeaws.SSM: 7000}[service])
-	_, _ = rand.NewChaCha8([32]byte{}).Read(noise)
+	noise := sandbox.Noise(map[string]int{fakeaws.SecretsManager: 16000, fakeaws.SSM: 7000}[service])
 	return fmt.Appendf(nil, `## template: jinja
 #cloud-config
 write_files:

@@ -6,7 +6,6 @@ import (
 	"crypto/sha256"
 	"encoding/base64"
 	"fmt"
-	"math/rand/v2"
 	"net/http"
 	"net/http/httputil"
 	"net/url"
@@ -43,8 +42,7 @@ func TestPutToMotoThenBoot(t *testing.T) {
 			}
 			return pointer
 		}
-		noise := make([]byte, 1<<20)
-		_, _ = rand.NewChaCha8([32]byte{}).Read(noise)
+		noise := sandbox.Noise(1 << 20)
 		large := fmt.Appendf(nil, "#cloud-config\nwrite_files: [{path: /etc/noise, encoding: b64, content: %s}]\nruncmd: ['echo large >>/var/log/runcmd']\n",
 			base64.StdEncoding.EncodeToString(noise))
 		largePointer, smallPointer := put(large, "prod/large"), put(payload(fakeaws.SSM, "small"), "prod/small")

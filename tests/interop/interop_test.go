@@ -10,7 +10,6 @@ import (
 	"encoding/json"
 	"fmt"
 	"io"
-	"math/rand/v2"
 	"net/http"
 	"net/http/httptest"
 	"net/http/httputil"
@@ -103,8 +102,7 @@ func (m moto) listing(t *testing.T) string {
 func TestAgainstMotoAndTheMetadataMock(t *testing.T) {
 	binary := sandbox.Build(t, t.TempDir())
 	api := moto(sandbox.Moto(t))
-	noise := make([]byte, 16000)
-	_, _ = rand.NewChaCha8([32]byte{}).Read(noise)
+	noise := sandbox.Noise(16000)
 	payload := fmt.Appendf(nil, "#cloud-config\n# %s\n", base64.StdEncoding.EncodeToString(noise))
 
 	start := func(t *testing.T, userData []byte, instanceID string) *sandbox.Daemon {

@@ -8,6 +8,10 @@ import (
 	"crypto/x509"
 	"crypto/x509/pkix"
 	"encoding/pem"
+	"io"
+	"log"
+	"net/http"
+	"net/http/httptest"
 	"testing"
 	"time"
 )
@@ -30,4 +34,15 @@ func Certificate(t testing.TB, notBefore time.Time, hosts ...string) (tls.Certif
 		t.Fatal(err)
 	}
 	return tls.Certificate{Certificate: [][]byte{der}, PrivateKey: key}, pem.EncodeToMemory(&pem.Block{Type: "CERTIFICATE", Bytes: der})
+}
+
+// TLSServer serves handler on loopback until the test ends, with a Certificate for host.
+func TLSServer(t testing.TB, handler http.HandlerFunc, notBefore time.Time, host string) (server *httptest.Server, caPEM []byte) {
+	t.Helper()
+	certificate, caPEM := Certificate(t, notBefore, host)
+	server = httptest.NewUnstartedServer(handler)
+	server.TLS, server.Config.ErrorLog = &tls.Config{Certificates: []tls.Certificate{certificate}}, log.New(io.Discard, "", 0)
+	server.StartTLS()
+	t.Cleanup(server.Close)
+	return server, caPEM
 }

@@ -1,10 +1,7 @@
 package doctor_test
 
 import (
-	"crypto/tls"
 	"fmt"
-	"io"
-	"log"
 	"net/http"
 	"net/http/httptest"
 	"net/netip"
@@ -27,11 +24,7 @@ type scene struct {
 }
 
 func (s *scene) serveTLS(validFrom time.Time) *httptest.Server {
-	certificate, pem := sandbox.Certificate(s, validFrom, "api.test")
-	server := httptest.NewUnstartedServer(http.HandlerFunc(s.cloud.ServeAPI))
-	server.TLS, server.Config.ErrorLog = &tls.Config{Certificates: []tls.Certificate{certificate}}, log.New(io.Discard, "", 0)
-	server.StartTLS()
-	s.Cleanup(server.Close)
+	server, pem := sandbox.TLSServer(s, s.cloud.ServeAPI, validFrom, "api.test")
 	s.settings.AWS.Endpoint, s.settings.AWS.CABundle = strings.Replace(server.URL, "127.0.0.1", "api.test", 1), pem
 	return server
 }
