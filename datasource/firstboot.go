@@ -176,16 +176,25 @@ func (r resolver) awaitTags(ctx context.Context, id string, patterns []string) e
 		return err
 	}
 	return r.retry(ctx, func() error {
-		// IMDS's tags need no IAM grant, but they are off by default.
-		listing, _, _ := r.Metadata.Get(ctx, "meta-data/tags/instance/")
-		if len(userdata.MissingTags(patterns, strings.Fields(string(listing)))) == 0 {
-			return nil
-		}
-		keys, err := r.Store.TagKeys(ctx, region, id)
-		if missing := userdata.MissingTags(patterns, keys); err == nil && len(missing) > 0 {
+		missing, err := MissingTags(ctx, r.Metadata, r.Store, region, id, patterns)
+		if len(missing) > 0 {
 			return fault.New(fault.TagsMissing, fmt.Sprintf("instance %s has no tag key that matches %s", id, strings.Join(missing, ", ")),
 				"add the tag with aws ec2 create-tags, or correct require_tags in the pointer, then reboot")
 		}
 		return err
 	})
+}
+
+// MissingTags looks once, and returns the patterns that match none of the instance's tag keys.
+func MissingTags(ctx context.Context, imds Metadata, api Store, region, id string, patterns []string) ([]string, error) {
+	// IMDS's tags need no IAM grant, but they are off by default.
+	listing, _, _ := imds.Get(ctx, "meta-data/tags/instance/")
+	if len(userdata.MissingTags(patterns, strings.Fields(string(listing)))) == 0 {
+		return nil, nil
+	}
+	keys, err := api.TagKeys(ctx, region, id)
+	if err != nil {
+		return nil, err
+	}
+	return userdata.MissingTags(patterns, keys), nil
 }

@@ -2,8 +2,6 @@ package datasource
 
 import (
 	"context"
-	"crypto/sha256"
-	"encoding/hex"
 	"strings"
 	"sync"
 	"sync/atomic"
@@ -165,7 +163,4 @@ func (r resolver) readUserData(ctx context.Context) (userData, error) {
 	return plain, nil
 }
 
-func (u userData) sha256() string {
-	sum := sha256.Sum256(u.data.Reveal())
-	return hex.EncodeToString(sum[:])
-}
+func (u userData) sha256() string { return userdata.Digest(u.data.Reveal()) }

@@ -102,7 +102,7 @@ func checkedPayload(ctx context.Context, path string, std streams) ([]byte, erro
 		return nil, err
 	}
 	trimmed := leadingBlankLines.ReplaceAll(file, nil)
-	report := check.Payload(trimmed)
+	payload, report := check.ReadPayload(trimmed)
 	for _, finding := range report.Findings {
 		if finding.Line > 0 {
 			finding.Line += strings.Count(string(file[:len(file)-len(trimmed)]), "\n")
@@ -112,7 +112,6 @@ func checkedPayload(ctx context.Context, path string, std streams) ([]byte, erro
 	if report.Has(check.Error) {
 		return nil, errors.New("nothing was uploaded")
 	}
-	payload, _ := userdata.Payload(trimmed)
 	return payload, nil
 }
 

@@ -45,11 +45,9 @@ bootseed.service runs this at boot. Flags override the settings file.`).withConf
 	if err := systemd.Ready(); err != nil {
 		log.Warn("cannot tell systemd that bootseed is ready: " + err.Error())
 	}
-	announce := report.Announcer(log, "")
+	announceLog, consolePath := log, *console
 	if *console == "-" {
-		announce = report.Announcer(report.NewLogger(std.out, systemd.StderrIsJournal()), "")
-	} else if *console != "" {
-		announce = report.Announcer(log, *console)
+		announceLog, consolePath = report.NewLogger(std.out, systemd.StderrIsJournal()), ""
 	}
 	return daemon.Run(ctx, listener, daemon.Options{
 		Config:      settings,
@@ -57,7 +55,7 @@ bootseed.service runs this at boot. Flags override the settings file.`).withConf
 		Version:     version,
 		Host:        host.Host{Root: os.DirFS("/")},
 		Log:         log,
-		Announce:    announce,
+		Announce:    report.Announcer(announceLog, consolePath),
 		StatusLine:  systemd.Status,
 	})
 }

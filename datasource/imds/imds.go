@@ -121,7 +121,7 @@ func (c *Client) Get(ctx context.Context, path string) (body []byte, found bool,
 	c.answering.Store(got.from)
 	switch {
 	case err != nil:
-		return nil, false, unreachable(strings.Join(slices.DeleteFunc(problems, func(p string) bool { return p == "" }), " or "))
+		return nil, false, unreachable(strings.Join(problems, " or "))
 	case got.ok, got.status == http.StatusNotFound && !got.onToken:
 		return got.body, got.ok, nil
 	case got.status == http.StatusForbidden && got.onToken:

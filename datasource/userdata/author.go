@@ -34,13 +34,18 @@ func Payload(file []byte) ([]byte, *Flaw) {
 	return payload, flaw
 }
 
-// Encode compresses a payload, and splits it into values that fit the store.
-func Encode(store Store, payload []byte) []secret.Bytes {
+// Compress is the slow half of storing a payload, and the same for both stores.
+func Compress(payload []byte) []byte {
 	var zipped bytes.Buffer
 	writer, _ := gzip.NewWriterLevel(&zipped, gzip.BestCompression) // the level is valid, and memory takes every write
 	_, _ = writer.Write(payload)
 	_ = writer.Close()
-	encoded, size := zipped.Bytes(), 64000 // a secret holds 65,536 bytes
+	return zipped.Bytes()
+}
+
+// Split cuts a compressed payload into values that fit the store.
+func Split(store Store, compressed []byte) []secret.Bytes {
+	encoded, size := compressed, 64000 // a secret holds 65,536 bytes
 	if store == SSM {
 		encoded, size = base64.StdEncoding.AppendEncode(nil, encoded), 4000 // a standard parameter, 4,096 characters
 	}

@@ -73,7 +73,7 @@ func (l Leaf) Resolves() (payloads int, err error) {
 	if isPointer(l.MediaType, text) {
 		parts, _, err := parsePointer(text)
 		return len(parts), err
-	} else if (l.MediaType == "text/cloud-boothook" || startsWith(text, "#cloud-boothook")) && looksLikeStub(text) {
+	} else if isBoothook(l.MediaType, text) && looksLikeStub(text) {
 		_, err := parseStub(text)
 		return 1, err
 	}

@@ -125,7 +125,7 @@ func (s *scanner) content(e entity, depth int) (node, error) {
 	s.room -= max(0, len(text)-len(wrapped))
 	text = yamlfile.Normalise(text)
 	trimmed := bytes.TrimLeft(text, " \t\r\n")
-	isBoothook := e.mediaType() == "text/cloud-boothook" || startsWith(text, "#cloud-boothook")
+	boothook := isBoothook(e.mediaType(), text)
 
 	switch {
 	case isPointer(e.mediaType(), text):
@@ -135,13 +135,13 @@ func (s *scanner) content(e entity, depth int) (node, error) {
 		}
 		s.plan.RequireTags = append(s.plan.RequireTags, tags...)
 		return s.addSlot(e, depth, SourcePointer, parts...)
-	case isBoothook && looksLikeStub(text):
+	case boothook && looksLikeStub(text):
 		part, err := parseStub(text)
 		if err != nil {
 			return nil, err
 		}
 		return s.addSlot(e, depth, SourceCAPA, part)
-	case isBoothook:
+	case boothook:
 		s.sawBoothook = true
 	case e.mediaType() == "text/x-include-url" || startsWith(text, "#include"):
 		rest, found := withoutStubInclude(text)
@@ -188,6 +188,10 @@ func (s *scanner) remainingIncludes(e entity, urls []byte) node {
 
 func isPointer(mediaType string, text []byte) bool {
 	return mediaType == "text/x-bootseed" || !hasCloudInitHeader(text) && pointerHeader.Match(bytes.TrimLeft(text, " \t\r\n"))
+}
+
+func isBoothook(mediaType string, text []byte) bool {
+	return mediaType == "text/cloud-boothook" || startsWith(text, "#cloud-boothook")
 }
 
 // isUntyped reports whether cloud-init goes by a part's first line.

@@ -63,7 +63,7 @@ type Flaw struct {
 func findFlaw(payload []byte) *Flaw {
 	text := bytes.TrimLeft(payload, " \t\r\n")
 	flawAt := func(rest []byte, problem, fix string) *Flaw {
-		return &Flaw{fault.PayloadCorrupt, lineOf(payload, len(payload)-len(rest)), problem, fix}
+		return &Flaw{fault.PayloadCorrupt, LineOf(payload, len(payload)-len(rest)), problem, fix}
 	}
 	_, rendered, _ := bytes.Cut(text, []byte("\n"))
 	switch {
@@ -93,7 +93,8 @@ func skipValidUTF8(text []byte) []byte {
 	}
 }
 
-func lineOf(text []byte, offset int) int { return 1 + bytes.Count(text[:offset], []byte("\n")) }
+// LineOf returns the number of the line that offset is on.
+func LineOf(text []byte, offset int) int { return 1 + bytes.Count(text[:offset], []byte("\n")) }
 
 func (p Part) describe() string {
 	if p.Chunks == 0 {

@@ -40,7 +40,7 @@ func parseStub(script []byte) (Part, error) {
 	for _, at := range stubAssignment.FindAllSubmatchIndex(script, maxStubAssignments) {
 		// CAPA renders the script with html/template, which escapes + & and '.
 		name, value := string(bytes.TrimSpace(script[at[2]:at[3]])), html.UnescapeString(string(script[at[4]:at[5]]))
-		lines[name] = fmt.Sprintf(" (line %d)", lineOf(script, at[0]))
+		lines[name] = fmt.Sprintf(" (line %d)", LineOf(script, at[0]))
 		if earlier, set := vars[name]; set && earlier != value {
 			return Part{}, invalidStub("sets " + name + " twice" + lines[name])
 		}

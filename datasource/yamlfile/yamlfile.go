@@ -61,8 +61,7 @@ func Parse(text []byte) (*yaml.Node, error) {
 		case errors.Is(err, io.EOF):
 			return root, nil
 		case err != nil:
-			problem, _, _ := strings.Cut(strings.TrimPrefix(err.Error(), "yaml: "), " '")
-			return nil, fmt.Errorf("%s (it must be valid YAML, indented with spaces)", problem)
+			return nil, fmt.Errorf("%s (it must be valid YAML, indented with spaces)", SyntaxProblem(err))
 		case isNull(document.Content[0]):
 		case !isNull(root):
 			return nil, Errorf(&document, "a second YAML document starts here; merge the two")
@@ -70,6 +69,13 @@ func Parse(text []byte) (*yaml.Node, error) {
 			root = document.Content[0]
 		}
 	}
+}
+
+// SyntaxProblem is the parser's error without what it quotes from its input,
+// such as the name of an anchor.
+func SyntaxProblem(err error) string {
+	problem, _, _ := strings.Cut(strings.TrimPrefix(err.Error(), "yaml: "), " '")
+	return problem
 }
 
 // Reader checks and stores one value. Those below take no value as absent.

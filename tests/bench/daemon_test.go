@@ -4,12 +4,8 @@ package bench
 
 import (
 	"bytes"
-	"crypto/tls"
 	"encoding/base64"
 	"fmt"
-	"io"
-	"log"
-	"math/rand/v2"
 	"net/http"
 	"net/http/httptest"
 	"os"
@@ -30,8 +26,7 @@ import (
 
 // incompressible returns a cloud-config that gzip shrinks to about size bytes.
 func incompressible(size int) []byte {
-	noise := make([]byte, size)
-	_, _ = rand.NewChaCha8([32]byte{}).Read(noise)
+	noise := sandbox.Noise(size)
 	return fmt.Appendf(nil, "#cloud-config\n# %s\n", base64.StdEncoding.EncodeToString(noise))
 }
 
@@ -43,11 +38,9 @@ func (c *cost) add(t *testing.T, binary string, latency time.Duration, payload [
 	cloud := fakeaws.New()
 	launch(cloud)
 	cloud.Intercept(measure.APILatency(latency))
-	imds, api := httptest.NewServer(http.HandlerFunc(cloud.ServeIMDS)), httptest.NewUnstartedServer(http.HandlerFunc(cloud.ServeAPI))
+	imds := httptest.NewServer(http.HandlerFunc(cloud.ServeIMDS))
 	defer imds.Close()
-	certificate, pem := sandbox.Certificate(t, time.Now().Add(-time.Hour), "api.test")
-	api.TLS, api.Config.ErrorLog = &tls.Config{Certificates: []tls.Certificate{certificate}}, log.New(io.Discard, "", 0)
-	api.StartTLS()
+	api, pem := sandbox.TLSServer(t, cloud.ServeAPI, time.Now().Add(-time.Hour), "api.test")
 	defer api.Close()
 	bundle := filepath.Join(t.TempDir(), "ca.pem")
 	if err := os.WriteFile(bundle, pem, 0o600); err != nil {
@@ -90,7 +83,7 @@ func TestPayloadSize(t *testing.T) {
 	var values [3][]secret.Bytes
 	for i, size := range sizes {
 		payloads[i] = incompressible(size)
-		values[i] = userdata.Encode(userdata.SecretsManager, payloads[i])
+		values[i] = userdata.Split(userdata.SecretsManager, userdata.Compress(payloads[i]))
 	}
 	var costs [3]cost
 	measure.Interleave(3, func(i int) {

@@ -116,22 +116,33 @@ func (r *Report) describe(plan *userdata.Plan, inMIME bool) {
 
 // Payload checks a file that is to be kept in a secret.
 func Payload(file []byte) Report {
+	payload, r := ReadPayload(file)
+	if payload == nil {
+		return r
+	}
+	compressed := userdata.Compress(payload)
+	r.step("A node would give cloud-init these %d bytes, with sha256 %s.", len(payload), userdata.Digest(payload))
+	r.step("Compressed, it takes %d of %d chunks in Secrets Manager, or %d in SSM.",
+		len(userdata.Split(userdata.SecretsManager, compressed)), userdata.MaxChunks, len(userdata.Split(userdata.SSM, compressed)))
+	return r
+}
+
+// ReadPayload has Payload's findings without its sizes, and what a node would
+// serve, which is nil if it would refuse the file.
+func ReadPayload(file []byte) ([]byte, Report) {
 	r := Report{Kind: "a payload"}
 	payload, flaw := userdata.Payload(file)
 	if (flaw == nil || flaw.Code != fault.PayloadTooLarge) && userdata.SourceOf(file) != userdata.SourcePassthrough {
 		r.Findings = append(r.Findings, Finding{Error, 0, "it holds a pointer or CAPA's stub, which a node does not look for inside a secret",
 			"use it as the EC2 user-data itself"})
-		return r
+		return nil, r
 	} else if flaw != nil {
 		r.step("From a secret, a node would refuse it with %s, and boot into rescue.", flaw.Code)
 		r.Findings = append(r.Findings, Finding{Error, flaw.Line, "it " + flaw.Problem, flaw.Fix})
-		return r
+		return nil, r
 	}
-	r.step("A node would give cloud-init these %d bytes, with sha256 %s.", len(payload), userdata.Digest(payload))
-	r.step("Compressed, it takes %d of %d chunks in Secrets Manager, or %d in SSM.",
-		len(userdata.Encode(userdata.SecretsManager, payload)), userdata.MaxChunks, len(userdata.Encode(userdata.SSM, payload)))
 	r.lint(userdata.Leaves(file))
-	return r
+	return payload, r
 }
 
 // Config checks a settings file.

@@ -12,6 +12,7 @@ import (
 	"go.yaml.in/yaml/v3"
 
 	"bootseed/internal/datasource/userdata"
+	"bootseed/internal/datasource/yamlfile"
 )
 
 var (
@@ -54,8 +55,6 @@ func (r *Report) lint(leaves []userdata.Leaf) {
 	r.lintMerge(configs)
 }
 
-func lineAt(text []byte, offset int) int { return 1 + bytes.Count(text[:offset], []byte("\n")) }
-
 // lintJinja reports whether the leaf is meant as a template.
 func (r *Report) lintJinja(leaf userdata.Leaf) bool {
 	header, use := jinjaHeader.FindIndex(leaf.Text), jinjaUse.FindIndex(leaf.Text)
@@ -64,7 +63,7 @@ func (r *Report) lintJinja(leaf userdata.Leaf) bool {
 	case first && !slices.Contains([]string{"", "text/jinja2", "text/x-shellscript"}, leaf.MediaType):
 		r.add(Warning, leaf, 1, "this jinja template is not rendered, because its part has an explicit type", "make its Content-Type text/jinja2")
 	case !first && use != nil:
-		r.add(Warning, leaf, lineAt(leaf.Text, use[0]), "this looks like jinja, but the first line is not the jinja header, so it is not rendered",
+		r.add(Warning, leaf, userdata.LineOf(leaf.Text, use[0]), "this looks like jinja, but the first line is not the jinja header, so it is not rendered",
 			`start with the line "## template: jinja"`)
 	}
 	return first || use != nil
@@ -92,9 +91,7 @@ func (r *Report) parse(leaf userdata.Leaf, templated bool) map[string]field {
 		}
 	}
 	if !errors.Is(err, io.EOF) {
-		// What follows a quote mark is the name of an anchor, from the payload.
-		message, _, _ := strings.Cut(strings.TrimPrefix(err.Error(), "yaml: "), " '")
-		line, problem := cutLine(message)
+		line, problem := cutLine(yamlfile.SyntaxProblem(err))
 		r.add(severity, leaf, line, "this is not valid YAML ("+problem+"), so cloud-init would ignore it", "check the indentation and quotes on this line and the next")
 		return nil
 	}

@@ -6,6 +6,7 @@ import (
 	"slices"
 	"strings"
 
+	"bootseed/internal/datasource"
 	"bootseed/internal/datasource/config"
 	"bootseed/internal/datasource/fault"
 	"bootseed/internal/datasource/imds"
@@ -71,12 +72,7 @@ func (r *Report) TestHops(ctx context.Context, settings config.Config, bootstrap
 		}
 	}
 	if len(plan.RequireTags) > 0 {
-		listing, _, _ := upstream.Get(ctx, "meta-data/tags/instance/") // off by default
-		keys, err := strings.Fields(string(listing)), error(nil)
-		if len(userdata.MissingTags(plan.RequireTags, keys)) > 0 {
-			keys, err = api.TagKeys(ctx, self.region, self.id)
-		}
-		if missing := userdata.MissingTags(plan.RequireTags, keys); err != nil {
+		if missing, err := datasource.MissingTags(ctx, upstream, api, self.region, self.id, plan.RequireTags); err != nil {
 			r.failed("tags", Error, err)
 		} else if len(missing) > 0 {
 			r.check("tags").add(Error, "no tag key of this instance matches "+strings.Join(missing, ", "), "add the tag, or correct require_tags in the pointer")

@@ -59,7 +59,7 @@ func (c *Client) Put(ctx context.Context, r Request) (*Result, error) {
 	if name := strings.NewReplacer("+", "", "=", "", "@", "").Replace(r.Name); !validName.MatchString(name) || r.Store == userdata.SSM && name != r.Name {
 		return nil, fmt.Errorf("%q cannot name a secret; pass --name with letters, digits and / _ . - only", r.Name)
 	}
-	values := userdata.Encode(r.Store, r.Payload)
+	values := userdata.Split(r.Store, userdata.Compress(r.Payload))
 	if len(values) > userdata.MaxChunks {
 		fix := "have it download large files itself"
 		if r.Store == userdata.SSM {
